@@ -176,7 +176,7 @@ static void print_bits(const char *label, const unsigned char *element, size_t s
                 (unsigned)((uintptr_t)element % ROUND_ADDRESS));
 }
 
-static void print_combine(const struct combine *combine) {
+void print_combine(const struct combine *combine) {
     print_error("%s %s of %" PRIu64 ", %u sources, %u targets, divisor %u%s\n",
                 dtype_names[combine->dtype], op_names[combine->op], combine->count,
                 combine->n_sources, combine->n_targets, combine->divisor,

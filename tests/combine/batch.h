@@ -54,5 +54,7 @@ void batch_free(struct batch *batch);
 /* Moves every source and target from one arena to the same place in another. */
 void batch_rebase(struct batch *batch, const void *from, void *to);
 
+void print_combine(const struct combine *combine);
+
 /* Fails the test with the first difference and the combine that it belongs to. */
 void assert_batches_equal(const struct batch *actual, const struct batch *expected);

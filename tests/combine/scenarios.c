@@ -124,6 +124,12 @@ void long_combines(void **state) {
             (struct shape){DTYPE_FLOAT32, OP_SUM, 4, 4, 100003, 4, layout, .in_place = layout % 2});
 }
 
+uint64_t host_merge(const struct merge *merge) {
+    uint64_t n_merged;
+    assert_true(merge_on_host(merge, &n_merged));
+    return n_merged;
+}
+
 static void assert_same_bytes(const struct merge *merge, const char *what, const void *actual,
                               const void *expected, size_t size) {
     const unsigned char *is = actual, *should = expected;

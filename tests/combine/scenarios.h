@@ -10,8 +10,11 @@ void check_merge(const struct merge *merge); /* its outputs are NULL */
 
 void check_shapes(const struct shape *shapes, size_t n);
 
-/* Fails the test unless two ways of merging give the same outputs and write nothing after them. */
+/* Returns the number of merged rows. */
 typedef uint64_t merge_function(const struct merge *merge);
+merge_function host_merge;
+
+/* Fails the test unless both give the same outputs and write no values after them. */
 void assert_merges_agree(const struct merge *merge, merge_function *actual,
                          merge_function *expected);
 

@@ -52,12 +52,6 @@ void check_batch(const struct batch *batch) {
     batch_free(expected);
 }
 
-static uint64_t host_merge(const struct merge *merge) {
-    uint64_t n_merged;
-    assert_true(merge_on_host(merge, &n_merged));
-    return n_merged;
-}
-
 void check_merge(const struct merge *merge) {
     assert_merges_agree(merge, host_merge, reference_merge);
 }
