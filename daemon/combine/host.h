@@ -5,7 +5,8 @@
 
 #define CACHE_LINE 64
 
-/* Runs the part of a combine between two byte offsets. Streaming stores bypass the cache. */
+/* Runs the part of a combine between two byte offsets. Streaming is for work that no cache holds.
+ */
 typedef void host_kernel(const struct combine *combine, uint64_t begin, uint64_t end,
                          bool streaming);
 

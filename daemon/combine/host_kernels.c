@@ -13,10 +13,9 @@
 #define STEP_BYTES MAX(2 * VECTOR_BYTES, CACHE_LINE)
 #define STEP_VECTORS (STEP_BYTES / VECTOR_BYTES)
 
-/* Hardware prefetchers start anew on every page and follow few streams at once. */
-#ifndef PREFETCH_BYTES
+/* Gains a quarter on data in other caches. It loses as much on data in memory, where the hardware's
+ * own prefetching is better left alone. */
 #define PREFETCH_BYTES 512
-#endif
 
 #define UNROLLED _Pragma("GCC unroll 16")
 
@@ -85,18 +84,19 @@ struct step {
     uint64_t offset;
     unsigned n_vectors;
     size_t vector_bytes;
+    bool prefetch;
+    bool stream;
 };
 
 INLINE void read_source(enum dtype dtype, enum op op, const struct combine *combine,
                         uint32_t source, struct step step, vector *parts) {
     const char *address = (const char *)combine->sources[source] + step.offset;
+    for (unsigned line = 0; step.prefetch && line < STEP_BYTES; line += CACHE_LINE)
+        __builtin_prefetch(address + line + PREFETCH_BYTES);
     UNROLLED
-    for (unsigned i = 0; i < step.n_vectors; i++) {
-        if (step.n_vectors > 1 && i * VECTOR_BYTES % CACHE_LINE == 0 && PREFETCH_BYTES)
-            __builtin_prefetch(address + i * VECTOR_BYTES + PREFETCH_BYTES);
+    for (unsigned i = 0; i < step.n_vectors; i++)
         widen(dtype, load_vector(address + i * VECTOR_BYTES, step.vector_bytes),
               parts + i * parts_of(dtype));
-    }
     if (op == OP_SUM && combine->scales) {
         UNROLLED
         for (unsigned i = 0; i < step.n_vectors * parts_of(dtype); i++)
@@ -104,8 +104,8 @@ INLINE void read_source(enum dtype dtype, enum op op, const struct combine *comb
     }
 }
 
-INLINE void write_target(char *address, const vector *results, struct step step, bool streaming) {
-    if (streaming && (uintptr_t)address % CACHE_LINE == 0) {
+INLINE void write_target(char *address, const vector *results, struct step step) {
+    if (step.stream && (uintptr_t)address % CACHE_LINE == 0) {
         UNROLLED
         for (unsigned i = 0; i < step.n_vectors; i++)
             stream_vector(address + i * VECTOR_BYTES, results[i]);
@@ -116,8 +116,8 @@ INLINE void write_target(char *address, const vector *results, struct step step,
     }
 }
 
-INLINE void run_step(enum dtype dtype, enum op op, const struct combine *combine, struct step step,
-                     bool streaming) {
+INLINE void run_step(enum dtype dtype, enum op op, const struct combine *combine,
+                     struct step step) {
     unsigned n_parts = step.n_vectors * parts_of(dtype);
     vector totals[STEP_VECTORS * MAX_PARTS], next[STEP_VECTORS * MAX_PARTS], results[STEP_VECTORS];
 
@@ -137,30 +137,33 @@ INLINE void run_step(enum dtype dtype, enum op op, const struct combine *combine
     for (unsigned i = 0; i < step.n_vectors; i++)
         results[i] = narrow(dtype, totals + i * parts_of(dtype));
     for (uint32_t target = 0; target < combine->n_targets; target++)
-        write_target((char *)combine->targets[target] + step.offset, results, step, streaming);
+        write_target((char *)combine->targets[target] + step.offset, results, step);
 }
 
 INLINE void run_range(enum dtype dtype, enum op op, const struct combine *shared, uint64_t offset,
                       uint64_t end, bool streaming) {
     /* A copy that no store can alias stays in registers. */
     const struct combine combine = *shared;
-    size_t head = end - offset < 2 * STEP_BYTES
-                      ? 0
-                      : -(offset + combine_skew(shared, CACHE_LINE)) % CACHE_LINE;
+    /* Streaming saves fetching the targets' lines, which in place are fetched anyway. */
+    bool in_place =
+        combine.n_targets == combine.n_sources && combine.targets[0] == combine.sources[0];
+    bool stream = streaming && !in_place;
 
     while (offset < end) {
-        if (head == 0 && end - offset >= STEP_BYTES) {
+        /* Short steps lead up to a cache line of the first target, and finish the range. */
+        size_t to_line = -(offset + combine_skew(&combine, CACHE_LINE)) % CACHE_LINE;
+        bool whole_step_fits = end - offset >= to_line + STEP_BYTES;
+        if (whole_step_fits && to_line == 0) {
             for (; end - offset >= STEP_BYTES; offset += STEP_BYTES)
-                run_step(dtype, op, &combine, (struct step){offset, STEP_VECTORS, VECTOR_BYTES},
-                         streaming);
-            continue;
+                run_step(dtype, op, &combine,
+                         (struct step){offset, STEP_VECTORS, VECTOR_BYTES, !streaming, stream});
+        } else {
+            size_t bytes = MIN(whole_step_fits ? to_line : end - offset, VECTOR_BYTES);
+            run_step(dtype, op, &combine, (struct step){offset, 1, bytes});
+            offset += bytes;
         }
-        size_t bytes = MIN(head ? head : end - offset, VECTOR_BYTES);
-        run_step(dtype, op, &combine, (struct step){offset, 1, bytes}, false);
-        offset += bytes;
-        head -= MIN(head, bytes);
     }
-    if (streaming)
+    if (stream)
         stream_fence();
 }
 

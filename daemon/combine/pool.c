@@ -20,10 +20,9 @@
 /* From here on it pays to take cores from the clients, which only wait. */
 #define ALL_THREADS_TRAFFIC (16 * MiB)
 
-/* From here on the results would leave the cache before anybody reads them. */
-#ifndef STREAMING_TRAFFIC
-#define STREAMING_TRAFFIC (48 * MiB)
-#endif
+/* About a last-level cache: the results would leave it before anybody reads them. Streaming is a
+ * little slower at half of this, and twice as fast at double. */
+#define STREAMING_TRAFFIC (32 * MiB)
 
 /* A spinning thread has claimed its share by then. Helping sooner only moves its cache lines. */
 #define HELP_DELAY (1 * MICROSECOND)

@@ -123,6 +123,10 @@ static void offsets_beyond_32_bits(void **state) {
     munmap(bytes, count);
 }
 
+static void work_larger_than_the_cache(void **state) {
+    check_shapes(&(struct shape){DTYPE_INT64, OP_SUM, 2, 6, 600001, .layout = SAME_SKEW}, 1);
+}
+
 /* More than the crew has slots for, in place so that a tile that ran twice would show. */
 static void many_works_finish_in_any_order(void **state) {
     struct batch *actual[40], *expected[ARRAY_LENGTH(actual)];
@@ -209,6 +213,7 @@ static int stop_pool(void **state) {
     X(an_element_becomes_a_scale)                  \
     X(an_empty_list_has_finished)                  \
     X(offsets_beyond_32_bits)                      \
+    X(work_larger_than_the_cache)                  \
     X(many_works_finish_in_any_order)              \
     X(work_finishes_whether_threads_spin_or_sleep) \
     X(combines_go_on_during_a_call)                \
