@@ -1,2 +1,2 @@
-add_library(protocol STATIC types.c)
+add_library(protocol STATIC base64.c error.c footprint.c operation.c params.c types.c)
 target_link_libraries(protocol PUBLIC PkgConfig::JANSSON)

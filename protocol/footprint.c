@@ -1,0 +1,89 @@
+#include "protocol/footprint.h"
+
+/* A hash of the node's address, which no client chooses, serves as the random priority. */
+static uint64_t priority(const struct extent *node) {
+    uint64_t mixed = (uintptr_t)node * UINT64_C(0x9e3779b97f4a7c15);
+    return (mixed ^ mixed >> 32) * UINT64_C(0xd6e8feb86659fd93);
+}
+
+static int side_of(const struct extent *tree, const struct extent *node) {
+    return node->start != tree->start ? node->start > tree->start
+                                      : (uintptr_t)node > (uintptr_t)tree;
+}
+
+static struct extent *refresh(struct extent *tree) {
+    tree->subtree_end = tree->end;
+    for (int side = 0; side < 2; side++)
+        if (tree->children[side])
+            tree->subtree_end = MAX(tree->subtree_end, tree->children[side]->subtree_end);
+    return tree;
+}
+
+static struct extent *insert(struct extent *tree, struct extent *node) {
+    if (!tree) {
+        node->children[0] = node->children[1] = NULL;
+        return refresh(node);
+    }
+    int side = side_of(tree, node);
+    struct extent *child = tree->children[side] = insert(tree->children[side], node);
+    if (priority(child) <= priority(tree))
+        return refresh(tree);
+    tree->children[side] = child->children[!side];
+    child->children[!side] = refresh(tree);
+    return refresh(child);
+}
+
+static struct extent *join(struct extent *low, struct extent *high) {
+    if (!low || !high)
+        return low ? low : high;
+    if (priority(low) > priority(high)) {
+        low->children[1] = join(low->children[1], high);
+        return refresh(low);
+    }
+    high->children[0] = join(low, high->children[0]);
+    return refresh(high);
+}
+
+static struct extent *erase(struct extent *tree, struct extent *node) {
+    if (tree == node)
+        return join(node->children[0], node->children[1]);
+    int side = side_of(tree, node);
+    tree->children[side] = erase(tree->children[side], node);
+    return refresh(tree);
+}
+
+static bool overlaps(const struct extent *tree, const struct extent *extent) {
+    while (tree && (tree->start >= extent->end || tree->end <= extent->start)) {
+        const struct extent *low = tree->children[0];
+        tree = low && low->subtree_end > extent->start ? low : tree->children[1];
+    }
+    return tree;
+}
+
+bool footprint_collides(const struct footprint *footprint, const struct extent extents[N_ROLES]) {
+    for (enum role role = 0; role < N_ROLES; role++) {
+        const struct extent *extent = &extents[role];
+        if (extent->start < extent->end &&
+            (overlaps(footprint->writes, extent) ||
+             (role_is_output(role) && overlaps(footprint->reads, extent))))
+            return true;
+    }
+    return false;
+}
+
+static void apply(struct footprint *footprint, struct extent extents[N_ROLES],
+                  struct extent *(*change)(struct extent *tree, struct extent *node)) {
+    for (enum role role = 0; role < N_ROLES; role++) {
+        struct extent **tree = role_is_output(role) ? &footprint->writes : &footprint->reads;
+        if (extents[role].start < extents[role].end)
+            *tree = change(*tree, &extents[role]);
+    }
+}
+
+void footprint_add(struct footprint *footprint, struct extent extents[N_ROLES]) {
+    apply(footprint, extents, insert);
+}
+
+void footprint_remove(struct footprint *footprint, struct extent extents[N_ROLES]) {
+    apply(footprint, extents, erase);
+}
