@@ -1,1 +1,20 @@
 add_subdirectory(combine)
+
+add_library(plan STATIC plan/plan.c plan/steps.c)
+target_link_libraries(plan PUBLIC protocol)
+
+add_executable(colld
+  log.c
+  groups/epoch.c groups/group.c groups/member.c groups/request.c groups/value.c
+  operations/agreement.c operations/collect.c operations/dense.c operations/description.c
+  operations/match.c operations/publish.c operations/sparse.c operations/split.c
+  run/buffer.c run/chore.c run/communicator.c run/job.c run/scheduler.c run/spawn.c run/worker.c
+  service/buffer_commands.c service/call.c service/config.c service/connection.c
+  service/dispatch.c service/group_commands.c service/listener.c service/loop.c service/main.c
+  service/node_commands.c service/operation_commands.c service/reply.c service/ring.c)
+target_link_libraries(colld PRIVATE combine plan ipc PkgConfig::SYSTEMD)
+
+if(COLLD_HAVE_GPU)
+  add_executable(colld-gpu log.c gpu/exchange.c gpu/main.c gpu/memory.c)
+  target_link_libraries(colld-gpu PRIVATE combine_gpu cuda_driver ipc nccl)
+endif()

@@ -9,7 +9,8 @@
 struct pool;
 struct pool_work;
 
-/* 0 threads picks a number from the cores that the process may use. NULL, with errno, on failure. */
+/* 0 threads picks a number from the cores that the process may use. NULL, with errno, on failure.
+ */
 struct pool *pool_new(unsigned n_threads);
 void pool_free(struct pool *pool); /* no work may be unfinished; accepts NULL */
 unsigned pool_threads(const struct pool *pool);

@@ -1,0 +1,257 @@
+#include "daemon/groups/epoch.h"
+
+#include <inttypes.h>
+#include <utlist.h>
+
+#include "daemon/groups/request.h"
+#include "daemon/groups/value.h"
+#include "daemon/log.h"
+#include "daemon/operations/match.h"
+#include "ipc/spin.h"
+
+/* Unmatched sends, or unmatched receives, of one pair of ranks and tag. */
+struct pair_queue {
+    uint64_t key;
+    struct request *requests;
+    UT_hash_handle hh;
+};
+
+static sd_event *event_loop;
+
+void epochs_use_event_loop(sd_event *event) {
+    event_loop = event;
+}
+
+struct epoch *epoch_ref(struct epoch *epoch) {
+    epoch->refs++;
+    return epoch;
+}
+
+void epoch_unref(struct epoch *epoch) {
+    if (--epoch->refs)
+        return;
+    DL_DELETE(epoch->group->epochs, epoch);
+    sd_event_source_disable_unref(epoch->timer);
+    group_unref(epoch->group);
+    error_free(epoch->error);
+    free(epoch->collectives);
+    free(epoch);
+}
+
+/* Cancels the requests of one member, or of all. */
+static void cancel_requests(struct epoch *epoch, const struct member *member,
+                            const struct error *cause) {
+    /* A cancelled match takes all its requests along, so only those that stay are safe to hold. */
+    struct request *stays = NULL, *request;
+    while ((request = stays ? stays->next : epoch->requests)) {
+        bool chosen = !member || request->member == member;
+        if (!chosen || (request->match && request->match->busy))
+            stays = request;
+        if (chosen)
+            request_cancel(request, cause);
+    }
+}
+
+void epoch_break(struct epoch *epoch, const struct error *cause) {
+    struct group *group = epoch->group;
+    if (epoch->error)
+        return;
+
+    struct error error = *cause;
+    error.epoch = epoch->number;
+    log_line(LOG_INFO, "epoch %" PRIu64 " of group \"%s\" is broken: %s", epoch->number,
+             group->name, error.message);
+    epoch->error = error_keep(&error);
+    group->disturbed = true;
+    if (epoch->number > group->broken_epoch) {
+        group->broken_epoch = epoch->number;
+        error_free(group->last_error);
+        group->last_error = error_keep(&error);
+    }
+    epoch_ref(epoch);
+    cancel_requests(epoch, NULL, epoch->error);
+    group_review(group);
+    epoch_unref(epoch);
+}
+
+void epoch_cancel_member(struct epoch *epoch, const struct member *member,
+                         const struct error *cause) {
+    const struct request *request;
+    DL_FOREACH(epoch->requests, request) {
+        if (request->member == member && request_family(request) != FAMILY_VALUE) {
+            epoch_break(epoch, cause);
+            return;
+        }
+    }
+    struct error own = *cause;
+    own.kind = ERROR_ABORTED;
+    cancel_requests(epoch, member, &own);
+}
+
+/* False if the request needs a rank that is lost, which breaks the epoch. */
+static bool check_peers(struct epoch *epoch, const struct request *request) {
+    const struct group *group = epoch->group;
+    uint32_t peer = request->operation->root;
+    enum family family = request_family(request);
+    if (!epoch->has_lost_ranks || family == FAMILY_VALUE ||
+        (family == FAMILY_PAIR && !group_has_lost(group, peer, epoch->number)))
+        return true;
+
+    struct rank_set lost = {0};
+    for (uint32_t rank = 0; rank < group->size; rank++)
+        if ((family != FAMILY_PAIR || rank == peer) && group_has_lost(group, rank, epoch->number))
+            rank_set_add(&lost, rank);
+    struct error error;
+    error_set(&error, ERROR_PEER_LOST,
+              "%s of group \"%s\" left or moved past epoch %" PRIu64 ", and rank %u's %s needs %s",
+              rank_set_describe(&lost).text, group->name, epoch->number, request->member->rank,
+              methods[request->operation->method].name, rank_set_size(&lost) > 1 ? "them" : "it");
+    error.ranks = lost;
+    epoch_break(epoch, &error);
+    return false;
+}
+
+bool epoch_review(struct epoch *epoch) {
+    epoch->has_lost_ranks = false;
+    for (uint32_t rank = 0; rank < epoch->group->size && !epoch->has_lost_ranks; rank++)
+        epoch->has_lost_ranks = group_has_lost(epoch->group, rank, epoch->number);
+
+    const struct request *request;
+    DL_FOREACH(epoch->requests, request)
+        if (request->state != REQUEST_MATCHED && !check_peers(epoch, request))
+            return false;
+    return true;
+}
+
+/* The timer only ever moves earlier, so a steady stream of operations never touches it. */
+static void watch_deadline(struct epoch *epoch, uint64_t deadline_ns) {
+    if (epoch->timer_ns && epoch->timer_ns <= deadline_ns)
+        return;
+    epoch->timer_ns = deadline_ns;
+    sd_event_source_set_time(epoch->timer, deadline_ns / MICROSECOND + 1);
+    sd_event_source_set_enabled(epoch->timer, SD_EVENT_ONESHOT);
+}
+
+static int on_timer(sd_event_source *source, uint64_t time, void *context) {
+    struct epoch *epoch = epoch_ref(context);
+    uint64_t now = now_ns();
+    struct request *request, *next;
+    struct error error;
+
+    epoch->timer_ns = 0;
+    DL_FOREACH_SAFE(epoch->requests, request, next) {
+        if (request->state == REQUEST_PENDING || epoch->error)
+            continue;
+        if (!request_has_expired(request, now, &error)) {
+            watch_deadline(epoch, request->deadline_ns);
+        } else if (request_family(request) == FAMILY_VALUE) {
+            request_cancel(request, &error);
+        } else {
+            epoch_break(epoch, &error);
+            break;
+        }
+    }
+    epoch_unref(epoch);
+    return 0;
+}
+
+struct epoch *epoch_get(struct group *group, uint64_t number, struct error *error) {
+    struct epoch *epoch;
+    DL_SEARCH_SCALAR(group->epochs, epoch, number, number);
+    if (epoch)
+        return epoch_ref(epoch);
+
+    epoch = malloc(sizeof(*epoch));
+    if (!epoch) {
+        error_no_memory(error);
+        return NULL;
+    }
+    *epoch = (struct epoch){.refs = 1,
+                            .group = group_ref(group),
+                            .number = number,
+                            .collectives = calloc(group->size, sizeof(struct request *))};
+    DL_APPEND(group->epochs, epoch);
+    if (!epoch->collectives ||
+        sd_event_add_time(event_loop, &epoch->timer, CLOCK_MONOTONIC, UINT64_MAX,
+                          MILLISECOND / MICROSECOND, on_timer, epoch) < 0) {
+        epoch_unref(epoch);
+        error_no_memory(error);
+        return NULL;
+    }
+    epoch_review(epoch);
+    return epoch;
+}
+
+static struct pair_queue *find_pair(struct epoch *epoch, const struct request *request) {
+    uint64_t key = request_lane(request);
+    struct pair_queue *pair;
+    HASH_FIND(hh, epoch->pairs, &key, sizeof(key), pair);
+    return pair;
+}
+
+void epoch_withdraw(struct epoch *epoch, struct request *request) {
+    enum family family = request_family(request);
+    if (family == FAMILY_VALUE) {
+        fetch_stop_waiting(request);
+    } else if (family == FAMILY_PAIR) {
+        struct pair_queue *pair = find_pair(epoch, request);
+        DL_DELETE2(pair->requests, request, queue_prev, queue_next);
+        if (!pair->requests) {
+            HASH_DEL(epoch->pairs, pair);
+            free(pair);
+        }
+    } else {
+        struct request **queue = &epoch->collectives[request->member->rank];
+        DL_DELETE2(*queue, request, queue_prev, queue_next);
+        epoch->n_ranks_waiting -= !*queue;
+    }
+    request->state = REQUEST_ADMITTED;
+}
+
+static void admit_pair(struct epoch *epoch, struct request *request) {
+    struct pair_queue *pair = find_pair(epoch, request);
+    if (pair && pair->requests->operation->method != request->operation->method) {
+        struct request *other = pair->requests;
+        bool sends = request->operation->method == METHOD_SEND;
+        match_start((struct request *[]){sends ? request : other, sends ? other : request}, 2);
+        return;
+    }
+    if (!pair) {
+        pair = calloc(1, sizeof(*pair));
+        if (!pair) {
+            struct error error;
+            error_no_memory(&error);
+            epoch_break(epoch, &error);
+            return;
+        }
+        pair->key = request_lane(request);
+        HASH_ADD(hh, epoch->pairs, key, sizeof(pair->key), pair);
+    }
+    request->state = REQUEST_WAITING;
+    DL_APPEND2(pair->requests, request, queue_prev, queue_next);
+}
+
+static void admit_collective(struct epoch *epoch, struct request *request) {
+    struct request **queue = &epoch->collectives[request->member->rank];
+    epoch->n_ranks_waiting += !*queue;
+    request->state = REQUEST_WAITING;
+    DL_APPEND2(*queue, request, queue_prev, queue_next);
+    if (epoch->n_ranks_waiting == epoch->group->size)
+        match_start(epoch->collectives, epoch->group->size);
+}
+
+void epoch_admit(struct epoch *epoch, struct request *request) {
+    request->state = REQUEST_ADMITTED;
+    request->deadline_ns = now_ns() + request->description->timeout_ms * MILLISECOND;
+    watch_deadline(epoch, request->deadline_ns);
+    if (!check_peers(epoch, request))
+        return;
+    if (request->operation->method == METHOD_FETCH)
+        fetch_admit(request);
+    else if (request_family(request) == FAMILY_VALUE)
+        match_start(&request, 1);
+    else if (request_family(request) == FAMILY_PAIR)
+        admit_pair(epoch, request);
+    else
+        admit_collective(epoch, request);
+}

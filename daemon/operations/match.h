@@ -1,0 +1,64 @@
+/* Requests that have met, on their way through their method's stages. A stage does its work at once
+ * or starts something, and the next one runs when that has ended. */
+#pragma once
+
+#include "daemon/groups/request.h"
+
+struct match;
+
+typedef bool match_stage(struct match *match, struct error *error);
+
+/* A method's way from agreement to result. */
+struct procedure {
+    match_stage *const *stages; /* ends with NULL */
+    size_t state_size;          /* zeroed at the start */
+    void (*clear_state)(void *state);
+};
+
+struct match {
+    struct epoch *epoch;
+    const struct procedure *procedure;
+    match_stage *const *next_stage;
+    void *state;
+    const struct operation *operation; /* the first request's, which the others agree with */
+
+    bool busy;
+    struct job *job;
+    bool job_is_output;
+    bool written;
+    bool succeeded; /* and waits for earlier collectives */
+    const struct error *error;
+
+    struct match *prev, *next;
+    uint32_t n;
+    struct request *requests[]; /* by rank; a send and its receive; or one on values */
+};
+
+extern const struct procedure dense_procedure, sparse_procedure, split_procedure;
+extern const struct procedure publish_procedure, fetch_procedure;
+
+/* Takes the requests out of matching. The array may change as it does. */
+void match_start(struct request *const *requests, uint32_t n);
+
+/* Fails it now or, if it is busy, when that has ended. */
+void match_cancel(struct match *match, const struct error *cause);
+
+/* For stages. Each makes the match busy. The job may be NULL, which is an error. */
+bool match_run(struct match *match, struct job *job, bool is_output, struct error *error);
+bool match_compute(struct match *match, void (*work)(void *match), struct error *error);
+
+/* Ends a wait that a stage began by setting `busy`. */
+void match_resume(struct match *match, const struct error *error);
+
+/* Names the ranks that differ, and their values. */
+bool match_check_agreement(struct match *match, struct error *error);
+
+/* Checks that the outputs of all ranks that have one hold `needed` of this unit. */
+bool match_check_capacity(const struct match *match, uint64_t needed, const char *unit,
+                          struct error *error);
+
+/* The n + 1 sums of the ranks' counts times a factor, which the caller frees. */
+uint64_t *match_sum_counts(const struct match *match, uint64_t factor, struct error *error);
+
+/* Gives every request this result, which it takes over. */
+void match_report(const struct match *match, json_t *result);

@@ -1,0 +1,75 @@
+#include "daemon/run/spawn.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "protocol/util.h"
+
+/* Each entry is NAME=value, by name. */
+static json_t *merge_environment(json_t *overrides) {
+    json_t *entries = json_object(), *value;
+    const char *name;
+
+    for (char **entry = environ; *entry; entry++)
+        json_object_setn_new_nocheck(entries, *entry, strcspn(*entry, "="),
+                                     json_string_nocheck(*entry));
+    json_object_foreach(overrides, name, value)
+        json_object_set_new(entries, name, json_sprintf("%s=%s", name, json_string_value(value)));
+    return entries;
+}
+
+pid_t spawn_gpu_program(const char *argument, const int *fds, size_t n_fds, int first_fd,
+                        json_t *environment) {
+    /* Resolved once: after an upgrade the link names a deleted file. */
+    static char path[PATH_MAX];
+    if (!*path) {
+        AUTO_FREE char *self = realpath("/proc/self/exe", NULL);
+        if (!self)
+            return -1;
+        snprintf(path, sizeof(path), "%s/colld-gpu", dirname(self));
+    }
+
+    json_auto_t *entries = merge_environment(environment);
+    AUTO_FREE const char **variables = calloc(json_object_size(entries) + 1, sizeof(*variables));
+    if (!variables)
+        return -1;
+    const char *name, **variable = variables;
+    json_t *entry;
+    json_object_foreach(entries, name, entry)
+        *variable++ = json_string_value(entry);
+
+    /* Two steps, so that no descriptor is overwritten before it has been moved. */
+    posix_spawn_file_actions_t actions;
+    int spare = first_fd + (int)n_fds;
+    for (size_t i = 0; i < n_fds; i++)
+        spare = MAX(spare, fds[i] + 1);
+    posix_spawn_file_actions_init(&actions);
+    for (int i = 0; i < (int)n_fds; i++)
+        posix_spawn_file_actions_adddup2(&actions, fds[i], spare + i);
+    for (int i = 0; i < (int)n_fds; i++) {
+        posix_spawn_file_actions_adddup2(&actions, spare + i, first_fd + i);
+        posix_spawn_file_actions_addclose(&actions, spare + i);
+    }
+
+    /* Its own process group keeps Ctrl-C from ending it before colld has wound down. */
+    posix_spawnattr_t attributes;
+    sigset_t none;
+    sigemptyset(&none);
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
+
+    const char *arguments[] = {path, argument, NULL};
+    pid_t pid;
+    int failure =
+        posix_spawn(&pid, path, &actions, &attributes, (char **)arguments, (char **)variables);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    errno = failure;
+    return failure ? -1 : pid;
+}

@@ -1,0 +1,37 @@
+/* The handlers of the methods in dispatch.c's table. Each either fails, leaving the reply alone, or
+ * takes the reply over, to send now or later. */
+#pragma once
+
+#include "daemon/service/reply.h"
+
+struct command {
+    struct connection *connection;
+    struct params params;
+    struct fd_list *fds;
+    struct reply *reply;
+};
+
+typedef bool command_handler(struct command *command, struct error *error);
+
+command_handler node_status;
+command_handler buffer_register_command, buffer_release_command;
+command_handler group_join_command, group_leave_command, group_recover_command, group_abort_command;
+command_handler group_create_command, group_destroy_command, group_subgroup_command;
+command_handler group_shrink_command, group_lookup_command, group_list_command, group_info_command;
+command_handler value_drop_command, value_list_command;
+command_handler bundle_command, operation_status_command;
+command_handler ring_open_command, ring_prepare_command, replay_arm_command, replay_disarm_command;
+
+/* Takes over the reply in every case. */
+void operation_command(struct connection *connection, const char *method, json_t *params,
+                       const struct error *refusal, struct reply *reply);
+
+/* Creates the group of `group`, `size` and `gpus`, without waiting for its communicator. */
+struct group *group_declare(const struct params *params, uid_t owner, struct error *error);
+
+void node_note_start(void);
+
+static inline bool command_answer(struct command *command, json_t *result) {
+    reply_result(command->reply, result);
+    return true;
+}

@@ -1,0 +1,70 @@
+/* A client's socket, and what belongs to it: seats, buffers, a ring and unfinished calls. Closing
+ * it gives those up; the object stays until nothing refers to it. */
+#pragma once
+
+#include <systemd/sd-event.h>
+
+#include "daemon/groups/member.h"
+#include "daemon/run/buffer.h"
+
+struct registration {
+    uint64_t id;
+    struct buffer *buffer;
+    uint64_t origin; /* where it lies in an address space of the connection's buffers */
+    UT_hash_handle hh;
+};
+
+/* Below this, that space has room for things other than buffers. */
+#define FIRST_BUFFER_ORIGIN (UINT64_C(1) << 33)
+
+struct connection {
+    unsigned refs;
+    struct channel channel;
+    sd_event_source *source; /* NULL once it is closed */
+    struct holder holder;
+    struct registration *registrations;
+    uint64_t last_buffer_id, next_origin;
+    struct ring *ring;
+
+    struct call *calls;
+    uint32_t n_operations; /* unfinished */
+    uint32_t n_unanswered;
+    bool is_stalled; /* it has input that waits for room */
+    bool needs_attention;
+    struct connection *prev, *next, *attention_next;
+};
+
+void connection_open(sd_event *event, int fd);
+void connection_close(struct connection *connection, const char *how);
+struct connection *connection_ref(struct connection *connection);
+void connection_unref(struct connection *connection);
+
+/* Queues a message, which it takes over. fd is -1 or a descriptor to send along. */
+void connection_send(struct connection *connection, json_t *message, int fd);
+
+/* Has connections_attend look at it. */
+void connection_touch(struct connection *connection);
+
+/* Whether it has as many unfinished operations, or unread replies, as it may. */
+bool connection_is_full(const struct connection *connection);
+
+struct registration *connection_find_buffer(const struct connection *connection, uint64_t id,
+                                            struct error *error);
+
+/* Takes over the reference. Returns the id, or 0. */
+uint64_t connection_add_buffer(struct connection *connection, struct buffer *buffer,
+                               struct error *error);
+
+/* Hands the reference back. */
+struct buffer *connection_remove_buffer(struct connection *connection,
+                                        struct registration *registration);
+
+/* Sends what is queued, serves input that has room again, and closes those that are done. */
+bool connections_attend(void);
+
+/* Closes, now, those whose clients are gone: a request must not find a dead client in its seat. */
+void connections_close_dead(const struct connection *except);
+
+void connections_stop_reading(void);
+void connections_close_all(void);
+unsigned connections_count(void);

@@ -1,0 +1,185 @@
+#include "daemon/service/dispatch.h"
+
+#include "daemon/service/commands.h"
+
+static command_handler help;
+
+enum trait {
+    TAKES_FDS = 1,
+    SEES_SEATS = 2, /* so it must know who has died */
+    SUBMITS = 4     /* refusing it breaks epochs */
+};
+
+static const struct command_info {
+    const char *method;
+    command_handler *handler;
+    struct signature signature;
+    unsigned traits;
+} commands[] = {
+    {"status", node_status, {0}, SEES_SEATS},
+    {"help", help},
+    {"buffer.register",
+     buffer_register_command,
+     {P(MEMORY), P(SIZE) | P(SIZES) | P(GPU) | P(HANDLE)},
+     TAKES_FDS},
+    {"buffer.release", buffer_release_command, {P(BUFFER)}},
+    {"group.join",
+     group_join_command,
+     {P(GROUP), P(SIZE) | P(RANK) | P(GPU) | P(JOB) | P(WORKER)},
+     SEES_SEATS},
+    {"group.leave", group_leave_command, {P(GROUP), P(RANK)}, SEES_SEATS},
+    {"group.recover", group_recover_command, {P(GROUP), P(RANK)}, SEES_SEATS},
+    {"group.abort", group_abort_command, {P(GROUP), P(RANK) | P(REASON) | P(KIND)}, SEES_SEATS},
+    {"group.create", group_create_command, {P(GROUP) | P(SIZE), P(GPUS)}},
+    {"group.destroy", group_destroy_command, {P(GROUP)}},
+    {"group.subgroup",
+     group_subgroup_command,
+     {P(GROUP) | P(NAME) | P(RANKS), P(RANK)},
+     SEES_SEATS},
+    {"group.shrink", group_shrink_command, {P(GROUP) | P(NAME), P(RANK) | P(EXCLUDE)}, SEES_SEATS},
+    {"group.lookup", group_lookup_command, {P(GROUP), P(RANK) | P(WORKER)}, SEES_SEATS},
+    {"group.list", group_list_command, {0}, SEES_SEATS},
+    {"group.info", group_info_command, {P(GROUP)}, SEES_SEATS},
+    {"value.drop", value_drop_command, {P(GROUP) | P(NAME), P(RANK)}},
+    {"value.list", value_list_command, {P(GROUP)}},
+    {"bundle", bundle_command, {P(OPS), P(TIMEOUT_MS) | P(CELL)}, SUBMITS},
+    {"operation.status", operation_status_command, {0, P(ID) | P(CELL)}},
+    {"ring.open", ring_open_command, {P(BUFFER)}},
+    {"ring.prepare", ring_prepare_command, {P(SLOT) | P(METHOD) | P(PARAMS)}},
+    {"replay.arm", replay_arm_command, {P(TRIGGER) | P(OPS)}},
+    {"replay.disarm", replay_disarm_command, {P(TRIGGER)}},
+};
+
+static json_t *describe_method(const char *name, struct signature signature) {
+    return json_pack("{ss so so}", "method", name, "required",
+                     param_set_to_json(signature.required), "optional",
+                     param_set_to_json(signature.optional));
+}
+
+static bool help(struct command *command, struct error *error) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < ARRAY_LENGTH(commands); i++)
+        json_array_append_new(list, describe_method(commands[i].method, commands[i].signature));
+    for (size_t i = 0; i < N_METHODS; i++)
+        json_array_append_new(list, describe_method(methods[i].name, methods[i].signature));
+    return command_answer(command, json_pack("{so}", "methods", list));
+}
+
+static bool is_id(const json_t *id) {
+    return json_is_string(id) || json_is_number(id) || json_is_null(id);
+}
+
+static bool check_envelope(const json_t *request, struct error *error) {
+    const char *version = json_member_string(request, "jsonrpc"), *problem = NULL;
+    json_t *id = json_object_get(request, "id"), *params = json_object_get(request, "params");
+
+    if (!json_is_object(request))
+        problem = "a request must be an object";
+    else if (!version || strcmp(version, "2.0") != 0)
+        problem = "\"jsonrpc\" must be \"2.0\"";
+    else if (!json_member_string(request, "method"))
+        problem = "\"method\" must be a string";
+    else if (id && !is_id(id))
+        problem = "\"id\" must be a string, a number or null";
+    else if (params && !json_is_object(params) && !json_is_array(params))
+        problem = "\"params\" must be an object";
+    else if (json_object_size(request) > 2U + !!id + !!params)
+        problem = "a request has only \"jsonrpc\", \"id\", \"method\" and \"params\"";
+    else
+        return true;
+    error_set(error, ERROR_INVALID, "%s", problem);
+    error->code = RPC_INVALID_REQUEST;
+    return false;
+}
+
+/* Whatever this was, it may have been an operation. */
+static void refuse(struct connection *connection, const json_t *request, struct reply *reply,
+                   struct error *error) {
+    json_t *params = json_object_get(request, "params");
+    holder_refuse(&connection->holder, holder_find_named(&connection->holder, params), error);
+    if (reply)
+        reply_error(reply, error);
+}
+
+static bool check_no_fds(const struct fd_list *fds, const char *method, struct error *error) {
+    return (!fds->n && !fds->incomplete) ||
+           error_set(error, ERROR_INVALID, "%s takes no descriptor, but the line came with one",
+                     method);
+}
+
+static void run_command(const struct command_info *info, struct command *command, json_t *request) {
+    json_t *params = json_object_get(request, "params");
+    struct error error;
+
+    if (info->traits & SEES_SEATS)
+        connections_close_dead(command->connection);
+    if (json_is_array(params) && !json_array_size(params))
+        params = NULL;
+    if ((info->traits & TAKES_FDS || check_no_fds(command->fds, info->method, &error)) &&
+        params_decode(&command->params, params, info->signature, &error) &&
+        info->handler(command, &error))
+        return;
+    if (info->traits & SUBMITS)
+        refuse(command->connection, NULL, command->reply, &error);
+    else
+        reply_error(command->reply, &error);
+}
+
+static void dispatch_request(struct connection *connection, json_t *request, struct fd_list *fds,
+                             struct reply_batch *batch) {
+    json_t *id = json_object_get(request, "id");
+    struct error error;
+
+    if (!check_envelope(request, &error)) {
+        refuse(connection, request, reply_new(connection, is_id(id) ? id : json_null(), batch),
+               &error);
+        return;
+    }
+    const char *method = json_member_string(request, "method");
+    struct command command = {connection, .fds = fds, .reply = reply_new(connection, id, batch)};
+    if (!command.reply)
+        return;
+    if (method_find(method) != N_METHODS) {
+        operation_command(connection, method, json_object_get(request, "params"),
+                          check_no_fds(fds, method, &error) ? NULL : &error, command.reply);
+        return;
+    }
+    for (size_t i = 0; i < ARRAY_LENGTH(commands); i++) {
+        if (strcmp(method, commands[i].method) == 0) {
+            run_command(&commands[i], &command, request);
+            return;
+        }
+    }
+    error_set(&error, ERROR_INVALID, "unknown \"method\" \"%.100s\"; \"help\" lists them", method);
+    error.code = RPC_METHOD_NOT_FOUND;
+    refuse(connection, request, command.reply, &error);
+}
+
+static bool check_batch(const struct line *line, struct error *error) {
+    if (!json_array_size(line->json))
+        error_set(error, ERROR_INVALID, "a batch must not be empty");
+    else if (json_array_size(line->json) > MAX_BUNDLE_OPS)
+        error_set(error, ERROR_LIMIT, "a batch must not have more than %d requests",
+                  MAX_BUNDLE_OPS);
+    else if (check_no_fds(&line->fds, "a batch", error))
+        return true;
+    error->code = RPC_INVALID_REQUEST;
+    return false;
+}
+
+void dispatch_line(struct connection *connection, struct line *line) {
+    struct reply_batch *batch = NULL;
+    json_t *request;
+    size_t i;
+
+    if (line->json && !json_is_array(line->json)) {
+        dispatch_request(connection, line->json, &line->fds, NULL);
+    } else if (line->json && check_batch(line, &line->error) &&
+               ((batch = reply_batch_new()) || error_no_memory(&line->error))) {
+        json_array_foreach(line->json, i, request)
+            dispatch_request(connection, request, &line->fds, batch);
+        reply_batch_unref(batch, connection);
+    } else {
+        refuse(connection, NULL, reply_new(connection, json_null(), NULL), &line->error);
+    }
+}

@@ -1,0 +1,12 @@
+/* The listening socket. A lock beside it tells a live daemon's socket from a stale one. */
+#pragma once
+
+#include <systemd/sd-event.h>
+
+#include "protocol/error.h"
+
+/* path may be NULL for the default. Clients can connect from now on, and wait to be accepted. */
+bool listener_open(sd_event *event, const char *path, struct error *error);
+void listener_accept(void);
+void listener_close(void);
+const char *listener_path(void);

@@ -1,0 +1,346 @@
+#include "daemon/service/ring.h"
+
+#include <inttypes.h>
+#include <sys/socket.h>
+#include <utlist.h>
+
+#include "daemon/log.h"
+#include "daemon/service/commands.h"
+#include "daemon/service/config.h"
+
+/* Polls after which a silent ring goes to sleep, so that idle clients cost busy ones nothing. */
+#define MOST_EMPTY_POLLS 100000
+
+/* Operations that a graph starts each time it sets a cell's `replay` word. */
+struct replay {
+    struct replay *prev, *next;
+    struct ring *ring;
+    uint32_t trigger;
+    uint64_t armed_at;
+    uint32_t n;
+    struct {
+        struct description *description;
+        uint32_t n_in_cell;
+    } ops[];
+};
+
+struct ring {
+    struct connection *connection;
+    struct buffer *buffer;
+    struct ring_memory *memory;
+    uint32_t consumed, notices;
+    bool is_awake, is_closed;
+    uint32_t empty_polls;
+    struct ring *prev, *next;
+    struct description *slots[RING_SLOTS];
+    struct call *calls[RING_CELLS];
+    struct replay *replays[RING_CELLS];
+};
+
+static struct ring *awake_rings;
+static struct replay *replays;
+
+void ring_wake(struct ring *ring) {
+    if (!ring || ring->is_awake || ring->is_closed)
+        return;
+    ring->is_awake = true;
+    ring->empty_polls = 0;
+    atomic_store(&ring->memory->daemon_asleep, 0);
+    DL_APPEND(awake_rings, ring);
+}
+
+static void stop_watching(struct ring *ring) {
+    if (ring->is_awake)
+        DL_DELETE(awake_rings, ring);
+    ring->is_awake = false;
+}
+
+static void replay_free(struct replay *replay) {
+    if (!replay)
+        return;
+    if (replay->ring)
+        DL_DELETE(replays, replay);
+    for (uint32_t i = 0; i < replay->n; i++)
+        description_unref(replay->ops[i].description);
+    free(replay);
+}
+
+void ring_close(struct ring *ring) {
+    struct error error;
+    if (!ring)
+        return;
+    stop_watching(ring);
+    ring->is_closed = true;
+    for (size_t slot = 0; slot < RING_SLOTS; slot++)
+        description_unref(TAKE(ring->slots[slot]));
+    error_set(&error, ERROR_ABORTED, "the connection has been closed");
+    for (size_t cell = 0; cell < RING_CELLS; cell++) {
+        replay_free(TAKE(ring->replays[cell]));
+        if (ring->calls[cell])
+            call_abandon(ring->calls[cell], &error);
+    }
+}
+
+void ring_free(struct ring *ring) {
+    if (ring)
+        buffer_unref(ring->buffer);
+    free(ring);
+}
+
+static bool check_index(const struct ring *ring, const char *name, uint64_t index, uint64_t n,
+                        struct error *error) {
+    if (!ring)
+        return error_set(error, ERROR_INVALID, "\"%s\" needs a ring: call ring.open first", name);
+    return index < n || error_set(error, ERROR_INVALID, "\"%s\" must be below %" PRIu64, name, n);
+}
+
+bool ring_claim_cell(struct ring *ring, uint64_t cell, struct call *call, struct error *error) {
+    if (!check_index(ring, "cell", cell, RING_CELLS, error))
+        return false;
+    if (ring->calls[cell])
+        return error_set(error, ERROR_INVALID, "\"cell\" %" PRIu64 " is in use", cell);
+    ring->calls[cell] = call;
+    return true;
+}
+
+static void wake_client(void *context) {
+    struct ring *ring = context;
+    if (!ring->is_closed && sleeper_needs_wakeup(&ring->memory->client_asleep)) {
+        channel_queue_wakeup(&ring->connection->channel);
+        connection_touch(ring->connection);
+    }
+}
+
+struct rounds ring_rounds(struct ring *ring, uint32_t cell) {
+    return (struct rounds){&ring->memory->cells[cell], wake_client, ring};
+}
+
+void ring_notify(struct ring *ring, const char *method, json_t *params) {
+    connection_send(ring->connection,
+                    json_pack("{ss ss so}", "jsonrpc", "2.0", "method", method, "params", params),
+                    -1);
+    atomic_store(&ring->memory->notices, ++ring->notices);
+}
+
+void ring_release_cell(struct ring *ring, uint32_t cell, const struct error *error) {
+    if (error)
+        ring_notify(ring, "failure",
+                    json_pack("{si so}", "cell", cell, "error", error_to_json(error)));
+    ring->calls[cell] = NULL;
+    atomic_store_explicit(&ring->memory->cells[cell].done, error ? CELL_FAILED : CELL_FINISHED,
+                          memory_order_release);
+    wake_client(ring);
+}
+
+/* Without a cell to report through, nothing is left but to end the connection. */
+static void give_up(struct ring *ring, const struct error *error) {
+    log_line(LOG_WARNING, "disconnecting process %d, whose ring is corrupt: %s",
+             ring->connection->holder.pid, error->message);
+    ring->is_closed = true;
+    shutdown(ring->connection->channel.fd, SHUT_RDWR);
+}
+
+static void start(struct ring *ring, struct description *description, const uint64_t *offsets,
+                  uint32_t cell, uint32_t n_in_cell, enum origin origin, uint64_t armed_at) {
+    struct call *call = cell < RING_CELLS ? ring->calls[cell] : NULL;
+    struct error error;
+
+    if (!call || call->n_added == call->n_ops)
+        call = call_new(ring->connection, NULL, cell, n_in_cell, &error);
+    if (call)
+        call_start(call, description, offsets, origin, armed_at);
+    else
+        give_up(ring, &error);
+}
+
+static void start_entry(struct ring *ring, const volatile struct ring_entry *entry) {
+    uint32_t slot = entry->slot, n_ops = entry->n_ops;
+    struct description *description = slot < RING_SLOTS ? ring->slots[slot] : NULL;
+    uint64_t offsets[N_ROLES];
+
+    if (!description || n_ops < 1 || n_ops > MAX_BUNDLE_OPS) {
+        struct error error;
+        error_set(&error, ERROR_INVALID, "an entry has slot %u and %u operations", slot, n_ops);
+        give_up(ring, &error);
+        return;
+    }
+    for (enum role role = 0; role < N_ROLES; role++)
+        offsets[role] = description->operands[role].offset;
+    offsets[ROLE_SEND] = entry->send_offset;
+    offsets[ROLE_RECV] = entry->recv_offset;
+    start(ring, description, offsets, entry->cell, n_ops, ORIGIN_RING, UINT64_MAX);
+}
+
+bool ring_drain(struct ring *ring) {
+    if (!ring)
+        return false;
+    struct connection *connection = ring->connection;
+    uint32_t first = ring->consumed;
+
+    /* Space is given back only at the end, so an honest client cannot get further than this. */
+    while (!ring->is_closed && ring->consumed - first < RING_ENTRIES) {
+        volatile struct ring_entry *entry = &ring->memory->entries[ring->consumed % RING_ENTRIES];
+        if (atomic_load(&entry->sequence) != ring->consumed + 1 ||
+            (int32_t)(entry->after_line - (uint32_t)connection->channel.lines_taken) > 0)
+            break;
+        if (connection_is_full(connection)) {
+            connection->is_stalled = true;
+            break;
+        }
+        start_entry(ring, entry);
+        ring->consumed++;
+    }
+    if (ring->consumed == first)
+        return false;
+    atomic_store_explicit(&ring->memory->consumed, ring->consumed, memory_order_release);
+    return true;
+}
+
+static bool poll_replay(const struct replay *replay) {
+    struct ring *ring = replay->ring;
+    _Atomic uint32_t *word = &ring->memory->cells[replay->trigger].replay;
+
+    if (!atomic_load(word) || ring->is_closed)
+        return false;
+    atomic_store(word, 0);
+    ring_drain(ring);
+    for (uint32_t i = 0; i < replay->n && !ring->is_closed; i++)
+        start(ring, replay->ops[i].description, NULL, (uint32_t)replay->ops[i].description->cell,
+              replay->ops[i].n_in_cell, ORIGIN_REPLAY, replay->armed_at);
+    return true;
+}
+
+static bool fall_asleep(struct ring *ring) {
+    atomic_store(&ring->memory->daemon_asleep, 1);
+    if (ring_drain(ring))
+        return false;
+    stop_watching(ring);
+    return true;
+}
+
+bool rings_poll(void) {
+    struct ring *ring, *next;
+    struct replay *replay;
+    bool progress = false;
+
+    DL_FOREACH_SAFE(awake_rings, ring, next) {
+        if (ring_drain(ring) || (++ring->empty_polls > MOST_EMPTY_POLLS && !fall_asleep(ring))) {
+            ring->empty_polls = 0;
+            progress = true;
+        }
+    }
+    DL_FOREACH(replays, replay)
+        progress |= poll_replay(replay);
+    return progress;
+}
+
+bool rings_sleep(void) {
+    while (awake_rings)
+        if (!fall_asleep(awake_rings))
+            return false;
+    return true;
+}
+
+bool rings_have_replays(void) {
+    return replays;
+}
+
+bool ring_open_command(struct command *command, struct error *error) {
+    struct connection *connection = command->connection;
+    struct registration *registration =
+        connection_find_buffer(connection, command->params.buffer, error);
+
+    if (!registration)
+        return false;
+    if (connection->ring)
+        return error_set(error, ERROR_EXISTS, "this connection has a ring already");
+    struct buffer *buffer = registration->buffer;
+    if (buffer->gpu != NO_GPU || buffer->size < sizeof(struct ring_memory))
+        return error_set(error, ERROR_INVALID,
+                         "a ring's \"buffer\" must be host memory of at least %zu bytes",
+                         sizeof(struct ring_memory));
+    struct ring *ring = connection->ring = calloc(1, sizeof(*ring));
+    if (!ring)
+        return error_no_memory(error);
+    ring->connection = connection;
+    ring->buffer = buffer_ref(buffer);
+    ring->memory = (struct ring_memory *)buffer->address;
+    ring_wake(ring);
+    command->reply->fd = workers_lifeline();
+    return command_answer(command, json_object());
+}
+
+bool ring_prepare_command(struct command *command, struct error *error) {
+    const struct params *params = &command->params;
+    struct connection *connection = command->connection;
+    struct ring *ring = connection->ring;
+
+    if (!check_index(ring, "slot", params->slot, RING_SLOTS, error))
+        return false;
+    /* A refused description is kept too: each start of it then fails in its place in the order. */
+    description_unref(ring->slots[params->slot]);
+    const struct description *description = ring->slots[params->slot] =
+        description_new(&connection->holder, params->method, params->params, config.timeout_ms);
+    if (!description)
+        return error_no_memory(error);
+    reply_outcome(command->reply, description->error);
+    return true;
+}
+
+static bool describe_replay(struct replay *replay, struct ring *ring, json_t *ops,
+                            struct error *error) {
+    uint32_t n_in_cell[RING_CELLS] = {0};
+
+    for (uint32_t i = 0; i < json_array_size(ops); i++) {
+        struct description *description = replay->ops[replay->n++].description =
+            description_from_entry(&ring->connection->holder, json_array_get(ops, i),
+                                   config.timeout_ms);
+        if (!description)
+            return error_no_memory(error);
+        if (description->error)
+            *error = *description->error;
+        if (description->error ||
+            !check_index(ring, "cell", (uint64_t)description->cell, RING_CELLS, error))
+            return error_prefix(error, "entry %u of \"ops\": ", i);
+        n_in_cell[description->cell]++;
+    }
+    for (uint32_t i = 0; i < replay->n; i++)
+        replay->ops[i].n_in_cell = n_in_cell[replay->ops[i].description->cell];
+    return true;
+}
+
+bool replay_arm_command(struct command *command, struct error *error) {
+    const struct params *params = &command->params;
+    struct ring *ring = command->connection->ring;
+
+    if (!check_index(ring, "trigger", params->trigger, RING_CELLS, error))
+        return false;
+    if (ring->replays[params->trigger])
+        return error_set(error, ERROR_EXISTS, "that \"trigger\" is armed already");
+    struct replay *replay =
+        calloc(1, sizeof(*replay) + json_array_size(params->ops) * sizeof(replay->ops[0]));
+    if (!replay)
+        return error_no_memory(error);
+    if (!describe_replay(replay, ring, params->ops, error)) {
+        replay_free(replay);
+        return false;
+    }
+    replay->ring = ring;
+    replay->trigger = (uint32_t)params->trigger;
+    replay->armed_at = requests_so_far();
+    ring->replays[params->trigger] = replay;
+    DL_APPEND(replays, replay);
+    return command_answer(command, json_object());
+}
+
+bool replay_disarm_command(struct command *command, struct error *error) {
+    struct ring *ring = command->connection->ring;
+    uint64_t trigger = command->params.trigger;
+
+    if (!check_index(ring, "trigger", trigger, RING_CELLS, error))
+        return false;
+    if (!ring->replays[trigger])
+        return error_set(error, ERROR_NOT_FOUND, "that \"trigger\" is not armed");
+    replay_free(TAKE(ring->replays[trigger]));
+    return command_answer(command, json_object());
+}
