@@ -5,7 +5,6 @@
 
 #include "daemon/groups/request.h"
 #include "daemon/groups/value.h"
-#include "daemon/log.h"
 #include "daemon/operations/match.h"
 #include "ipc/spin.h"
 
@@ -59,15 +58,8 @@ void epoch_break(struct epoch *epoch, const struct error *cause) {
 
     struct error error = *cause;
     error.epoch = epoch->number;
-    log_line(LOG_INFO, "epoch %" PRIu64 " of group \"%s\" is broken: %s", epoch->number,
-             group->name, error.message);
     epoch->error = error_keep(&error);
-    group->disturbed = true;
-    if (epoch->number > group->broken_epoch) {
-        group->broken_epoch = epoch->number;
-        error_free(group->last_error);
-        group->last_error = error_keep(&error);
-    }
+    group_note_break(group, &error);
     epoch_ref(epoch);
     cancel_requests(epoch, NULL, epoch->error);
     group_review(group);
@@ -155,6 +147,10 @@ static int on_timer(sd_event_source *source, uint64_t time, void *context) {
     return 0;
 }
 
+static int compare_epochs(const struct epoch *a, const struct epoch *b) {
+    return a->number < b->number ? -1 : 1;
+}
+
 struct epoch *epoch_get(struct group *group, uint64_t number, struct error *error) {
     struct epoch *epoch;
     DL_SEARCH_SCALAR(group->epochs, epoch, number, number);
@@ -170,7 +166,7 @@ struct epoch *epoch_get(struct group *group, uint64_t number, struct error *erro
                             .group = group_ref(group),
                             .number = number,
                             .collectives = calloc(group->size, sizeof(struct request *))};
-    DL_APPEND(group->epochs, epoch);
+    DL_INSERT_INORDER(group->epochs, epoch, compare_epochs);
     if (!epoch->collectives ||
         sd_event_add_time(event_loop, &epoch->timer, CLOCK_MONOTONIC, UINT64_MAX,
                           MILLISECOND / MICROSECOND, on_timer, epoch) < 0) {

@@ -7,6 +7,7 @@
 #include "daemon/groups/epoch.h"
 #include "daemon/groups/member.h"
 #include "daemon/groups/value.h"
+#include "daemon/log.h"
 
 struct group *groups;
 
@@ -76,6 +77,18 @@ struct group *group_create(const char *name, uint64_t size, uid_t owner, struct 
     return group;
 }
 
+void group_note_break(struct group *group, const struct error *error) {
+    log_line(LOG_INFO, "epoch %" PRIu64 " of group \"%s\" is broken: %s", error->epoch, group->name,
+             error->message);
+    group->disturbed = true;
+    if (error->epoch > group->broken_epoch) {
+        group->broken_epoch = error->epoch;
+        error_free(group->last_error);
+        group->last_error = error_keep(error);
+    }
+}
+
+/* Earliest first: a break makes earlier epochs lose ranks, which would hide the cause. */
 void group_break_all(struct group *group, const struct error *cause) {
     for (struct epoch *epoch = group->epochs; epoch;) {
         if (epoch->error) {
@@ -84,6 +97,11 @@ void group_break_all(struct group *group, const struct error *cause) {
             epoch_break(epoch, cause); /* which can free any of them */
             epoch = group->epochs;
         }
+    }
+    if (group->latest_epoch > group->broken_epoch) { /* nobody is in it */
+        struct error error = *cause;
+        error.epoch = group->latest_epoch;
+        group_note_break(group, &error);
     }
 }
 

@@ -21,7 +21,7 @@ struct group {
     gpu_set gpus; /* whose communicator it keeps warm */
     bool destroyed;
 
-    struct epoch *epochs; /* those that have members or unfinished operations */
+    struct epoch *epochs; /* those that have members or unfinished operations, by number */
     uint64_t latest_epoch;
     uint64_t broken_epoch; /* the latest; no seat enters it or an earlier one */
     bool disturbed;        /* by a break or a recovery since it was last empty */
@@ -64,6 +64,9 @@ bool group_has_lost(const struct group *group, uint32_t rank, uint64_t epoch);
 /* Breaks every epoch in which an operation waits for such a rank. */
 void group_review(struct group *group);
 void group_break_all(struct group *group, const struct error *cause);
+
+/* Records that the epoch which the error names is broken. */
+void group_note_break(struct group *group, const struct error *error);
 
 /* Adds `parent` and `parent_ranks`, if it has them. */
 void group_describe_parent(const struct group *group, json_t *json);
