@@ -92,11 +92,9 @@ static bool check_envelope(const json_t *request, struct error *error) {
     return false;
 }
 
-/* Whatever this was, it may have been an operation. */
-static void refuse(struct connection *connection, const json_t *request, struct reply *reply,
-                   struct error *error) {
-    json_t *params = json_object_get(request, "params");
-    holder_refuse(&connection->holder, holder_find_named(&connection->holder, params), error);
+/* Whatever this was, it may have been an operation of any of the connection's seats. */
+static void refuse(struct connection *connection, struct reply *reply, struct error *error) {
+    holder_refuse(&connection->holder, NULL, error);
     if (reply)
         reply_error(reply, error);
 }
@@ -120,7 +118,7 @@ static void run_command(const struct command_info *info, struct command *command
         info->handler(command, &error))
         return;
     if (info->traits & SUBMITS)
-        refuse(command->connection, NULL, command->reply, &error);
+        refuse(command->connection, command->reply, &error);
     else
         reply_error(command->reply, &error);
 }
@@ -131,8 +129,7 @@ static void dispatch_request(struct connection *connection, json_t *request, str
     struct error error;
 
     if (!check_envelope(request, &error)) {
-        refuse(connection, request, reply_new(connection, is_id(id) ? id : json_null(), batch),
-               &error);
+        refuse(connection, reply_new(connection, is_id(id) ? id : json_null(), batch), &error);
         return;
     }
     const char *method = json_member_string(request, "method");
@@ -152,7 +149,7 @@ static void dispatch_request(struct connection *connection, json_t *request, str
     }
     error_set(&error, ERROR_INVALID, "unknown \"method\" \"%.100s\"; \"help\" lists them", method);
     error.code = RPC_METHOD_NOT_FOUND;
-    refuse(connection, request, command.reply, &error);
+    refuse(connection, command.reply, &error);
 }
 
 static bool check_batch(const struct line *line, struct error *error) {
@@ -180,6 +177,6 @@ void dispatch_line(struct connection *connection, struct line *line) {
             dispatch_request(connection, request, &line->fds, batch);
         reply_batch_unref(batch, connection);
     } else {
-        refuse(connection, NULL, reply_new(connection, json_null(), NULL), &line->error);
+        refuse(connection, reply_new(connection, json_null(), NULL), &line->error);
     }
 }
