@@ -30,8 +30,9 @@ static bool decode_integer(const struct field *field, json_t *json, void *out,
 }
 
 static bool decode_string(const struct field *field, json_t *json, void *out, struct error *error) {
-    if (!json_is_string(json))
-        return error_set(error, ERROR_INVALID, "\"%s\" must be a string", field->name);
+    if (!json_c_string(json))
+        return error_set(error, ERROR_INVALID, "\"%s\" must be a string%s", field->name,
+                         json_is_string(json) ? " without a NUL" : "");
     *(const char **)out = json_string_value(json);
     return true;
 }
@@ -47,7 +48,7 @@ bool name_is_valid(const char *name) {
 }
 
 static bool decode_name(const struct field *field, json_t *json, void *out, struct error *error) {
-    if (!json_is_string(json) || !name_is_valid(json_string_value(json)))
+    if (!json_c_string(json) || !name_is_valid(json_string_value(json)))
         return error_set(error, ERROR_INVALID,
                          "\"%s\" must be a string of 1 to %d bytes without control characters",
                          field->name, MAX_NAME_BYTES);
@@ -55,7 +56,7 @@ static bool decode_name(const struct field *field, json_t *json, void *out, stru
 }
 
 static bool decode_choice(const struct field *field, json_t *json, void *out, struct error *error) {
-    for (uint64_t i = 0; json_is_string(json) && field->choices[i]; i++) {
+    for (uint64_t i = 0; json_c_string(json) && field->choices[i]; i++) {
         if (strcmp(json_string_value(json), field->choices[i]) == 0) {
             *(uint64_t *)out = i;
             return true;

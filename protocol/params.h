@@ -2,6 +2,8 @@
  * range. A method says which of them it requires and which it allows. */
 #pragma once
 
+#include <string.h>
+
 #include "protocol/error.h"
 #include "protocol/types.h"
 
@@ -131,6 +133,12 @@ static inline uint64_t json_member_uint(const json_t *object, const char *key) {
     return (uint64_t)json_integer_value(json_object_get(object, key));
 }
 
+/* NULL unless it is a string without a NUL, which JSON allows and C would take for the end. */
+static inline const char *json_c_string(const json_t *json) {
+    const char *string = json_string_value(json);
+    return string && strlen(string) == json_string_length(json) ? string : NULL;
+}
+
 static inline const char *json_member_string(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
+    return json_c_string(json_object_get(object, key));
 }

@@ -120,7 +120,7 @@ struct group *group_declare(const struct params *params, uid_t owner, struct err
 
     json_array_foreach(params->gpus, i, name) {
         struct worker *worker = NULL;
-        if (!json_is_string(name))
+        if (!json_c_string(name))
             error_set(error, ERROR_INVALID, "a GPU's name or UUID must be a string");
         else
             worker = worker_find(json_string_value(name), 0, error);
