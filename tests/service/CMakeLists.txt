@@ -1,0 +1,8 @@
+add_library(service_fixture STATIC expect.c fixture.c member.c)
+target_link_libraries(service_fixture PUBLIC test_support)
+
+foreach(suite buffers failures framing library_groups node random recovery refusals seats subgroups)
+  add_suite(service_${suite} test_${suite}.c)
+  target_link_libraries(service_${suite} PRIVATE service_fixture)
+endforeach()
+target_sources(service_random PRIVATE model.c)

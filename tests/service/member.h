@@ -1,0 +1,48 @@
+/* A client with some registered memory, and the few operations that cases about groups need. They
+ * all concern the group "g", and move int64 words. */
+#pragma once
+
+#include "tests/service/expect.h"
+
+#define POISON INT64_C(-777) /* an output that nothing has written */
+
+struct member {
+    struct wire *wire;
+    struct buffer *buffer;
+    size_t words_used;
+    int64_t epoch; /* that of its join */
+};
+
+struct member *member_new(void);
+
+/* A new member in that seat. options is more of the join's parameters, each led by a comma. */
+struct member *join_with(int size, int rank, const char *options);
+struct member *join(int size, int rank);
+void join_all(struct member **members, int size);
+void leave(struct member *member);
+
+json_t *recover(struct member *member);
+json_t *group_info(struct wire *wire);
+
+/* Words of the member's buffer that no earlier operation has used. */
+struct region {
+    const char *json;
+    int64_t *words;
+};
+struct region region_new(struct member *member, size_t n_words, int64_t value);
+
+struct request post_barrier(struct member *member);
+struct request post_sum(struct member *member, int64_t value);
+struct request post_send(struct member *member, int peer, int tag, int64_t value);
+struct request post_recv(struct member *member, int peer, int tag);
+
+/* The operation succeeds with this output. */
+#define assert_delivers(operation, value)            \
+    do {                                             \
+        struct request delivery = (operation);       \
+        assert_ok(reply_to(delivery));               \
+        assert_int_equal(*delivery.output, (value)); \
+    } while (0)
+
+/* The members, which are the whole group, complete a sum together. */
+void assert_all_pair(struct member **members, int size);

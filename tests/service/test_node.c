@@ -1,0 +1,298 @@
+/* colld as a program: its command line, its configuration file, its socket and what it says of
+ * itself. Every colld here is given a socket in the case's own directory. */
+#include <assert.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/service/member.h"
+
+/* A colld beside the fixture's, for command lines that the fixture would not use. */
+struct program {
+    pid_t pid;
+    int output; /* both streams */
+};
+
+#define launch(...) launch_with((const char *[]){"colld", __VA_ARGS__, NULL})
+
+static const char *private_path(const char *name) {
+    return text("%s/%s", colld->directory, name);
+}
+
+static const char *file_with(const char *name, const char *content) {
+    const char *path = private_path(name);
+    FILE *file = fopen(path, "we");
+    assert(file);
+    fputs(text("%s", content), file);
+    assert_int_equal(fclose(file), 0);
+    return path;
+}
+
+static void release_program(void *object) {
+    struct program *program = object;
+    if (program->pid > 0) {
+        kill(program->pid, SIGKILL);
+        waitpid(program->pid, NULL, 0);
+    }
+    close(program->output);
+    free(program);
+}
+
+static struct program *launch_with(const char **arguments) {
+    const char *path = defer(free, program_path("colld")), *fallback = private_path("fallback");
+    struct program *program = malloc(sizeof *program);
+    assert(program);
+    program->output = memfd_create("output", MFD_CLOEXEC);
+    program->pid = fork();
+    if (program->pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        setenv("COLLD_SOCKET", fallback, 1);
+        dup2(program->output, STDOUT_FILENO);
+        dup2(program->output, STDERR_FILENO);
+        execv(path, (char **)arguments);
+        _exit(127);
+    }
+    assert_true(program->pid > 0);
+    return defer(release_program, program);
+}
+
+static int exit_code_of(struct program *program) {
+    int status = 0;
+    for (int64_t deadline = now_ms() + PATIENCE_MS; waitpid(program->pid, &status, WNOHANG) == 0;) {
+        assert_true(now_ms() < deadline);
+        sleep_ms(1);
+    }
+    program->pid = 0;
+    assert_true(WIFEXITED(status));
+    return WEXITSTATUS(status);
+}
+
+static const char *output_of(const struct program *program) {
+    enum {
+        CAPACITY = 16384
+    };
+    char *output = defer(free, calloc(1, CAPACITY));
+    assert_true(pread(program->output, output, CAPACITY - 1, 0) >= 0);
+    return output;
+}
+
+/* Returns what it printed. */
+static const char *assert_fails(struct program *program) {
+    assert_int_not_equal(exit_code_of(program), 0);
+    const char *output = output_of(program);
+    /* A sanitizer's report also ends in a failure. */
+    if (strstr(output, "Sanitizer") || strstr(output, "runtime error"))
+        fail_msg("%s", output);
+    return output;
+}
+
+static json_t *status_at(const char *socket) {
+    struct wire *wire;
+    for (int64_t deadline = now_ms() + PATIENCE_MS; !(wire = wire_connect(socket)); sleep_ms(1))
+        assert_true(now_ms() < deadline);
+    json_t *reply = keep(wire_call(wire, "status", NULL));
+    wire_close(wire);
+    return reply;
+}
+
+static void status_describes_an_idle_node(void **state) {
+    json_t *reply = status_at(colld->socket);
+    assert_result(reply,
+                  "{'version': '%s', 'protocol': 1, 'node': 'test', 'pid': %d, 'groups': 0,"
+                  " 'buffers': {'count': 0, 'host_bytes': 0, 'gpu_bytes': 0},"
+                  " 'values': {'count': 0, 'bytes': 0}, 'host': {'threads': 2}, 'gpus': [],"
+                  " 'communicators': [], 'communicators_created': 0,"
+                  " 'operations': {'completed': 0, 'failed': 0, 'from_ring': 0, 'replayed': 0},"
+                  " 'batches': {'host': 0, 'gpu': 0, 'nccl': 0}}",
+                  COLLD_VERSION, colld->pid);
+    assert_true(json_is_number(json_at(reply, "result.uptime_s")));
+    assert_string_not_equal(string_at(reply, "result.host.vectors"), "");
+}
+
+static void status_counts_operations_per_rank(void **state) {
+    struct member *members[3];
+    join_all(members, 3);
+    assert_all_pair(members, 3);
+    hang_up(members[2]->wire);
+    assert_kind(reply_to(post_barrier(members[0])), "peer_lost");
+    assert_result(call(members[0]->wire, "status", "{}"),
+                  "{'connections': 2, 'groups': 1, 'batches': {'host': 1},"
+                  " 'operations': {'completed': 3, 'failed': 1}}");
+}
+
+static void help_lists_methods_that_all_refuse_an_unknown_parameter(void **state) {
+    struct wire *wire = connection();
+    json_t *methods = json_at(call(wire, "help", "{}"), "result.methods"), *method;
+    size_t index, n_joins = 0;
+    json_array_foreach(methods, index, method) {
+        const char *name = string_at(method, "method");
+        assert_matches(call(wire, name, "{'no_such': 1}"), "{'error': {'code': -32602}}");
+        if (strcmp(name, "group.join") == 0) {
+            assert_matches(method, "{'required': ['group']}");
+            assert_int_equal(json_array_size(json_at(method, "optional")), 5);
+            n_joins++;
+        }
+    }
+    assert_int_equal(n_joins, 1);
+}
+
+static void it_needs_no_configuration(void **state) {
+    restart_with(NULL);
+    struct member *member = join(1, 0);
+    assert_all_pair(&member, 1);
+}
+
+static void the_configuration_names_socket_node_and_threads(void **state) {
+    const char *socket = private_path("configured");
+    struct program *program = launch(
+        "--config", file_with("good.json", text("{'socket': '%s', 'node': 'seven', 'gpus': [],"
+                                                " 'host_threads': 3}",
+                                                socket)));
+    assert_result(status_at(socket), "{'node': 'seven', 'host': {'threads': 3}, 'pid': %d}",
+                  program->pid);
+    assert_int_equal(kill(program->pid, SIGTERM), 0);
+    assert_int_equal(exit_code_of(program), 0);
+    assert_null(wire_connect(socket));
+}
+
+static void the_command_line_overrides_the_configuration(void **state) {
+    const char *ignored = private_path("ignored");
+    restart_with(text("{'socket': '%s', 'node': 'ignored', 'gpus': []}", ignored));
+    assert_result(status_at(colld->socket), "{'node': 'test'}");
+}
+
+static void the_configuration_sets_the_default_deadline(void **state) {
+    restart_with(text("{'gpus': [], 'timeout_ms': 1}"));
+    struct member *member = join(2, 0);
+    assert_kind(reply_to(post_barrier(member)), "timeout");
+    assert_ok(recover(member));
+    post(member->wire, "barrier", "{'group': 'g', 'timeout_ms': 60000}");
+    assert_silent(member->wire);
+}
+
+static void declared_groups_are_there_before_any_client(void **state) {
+    restart_with(text("{'gpus': [], 'groups': [{'group': 'g', 'size': 2},"
+                      " {'group': 'h', 'size': 5, 'gpus': []}]}"));
+    struct wire *wire = connection();
+    assert_result(group_info(wire), "{'size': 2, 'members': 0, 'owner': %u}", getuid());
+    assert_result(call(wire, "group.join", "{'group': 'h'}"), "{'size': 5, 'epoch': 1}");
+}
+
+static void a_bad_configuration_is_named_with_its_line_or_key(void **state) {
+    static const char *const mistakes[][2] = {
+        {"{\n'gpus': [],\n'node' 'x'\n}", "bad.json:3"},
+        {"", "bad.json"},
+        {"[]", "object"},
+        {"{'node': 'a',\n'node': 'b'}", "node"},
+        {"{'threads': 4}", "threads"},
+        {"{'socket': 7}", "socket"},
+        {"{'node': ''}", "node"},
+        {"{'host_threads': 'many'}", "host_threads"},
+        {"{'host_threads': -1}", "host_threads"},
+        {"{'timeout_ms': -1}", "timeout_ms"},
+        {"{'gpus': {}}", "gpus"},
+        {"{'gpus': [{'name': 'a', 'device': 0, 'colour': 1}]}", "colour"},
+        {"{'gpus': [{'name': 'a', 'device': []}]}", "device"},
+        {"{'gpus': [{'name': 'a', 'device': 0, 'environment': {'X': 1}}]}", "environment"},
+        {"{'gpus': [{'name': 'a', 'device': 999}]}", "device"},
+        {"{'gpus': [], 'groups': [7]}", "groups"},
+        {"{'gpus': [], 'groups': [{'group': 'g'}]}", "size"},
+        {"{'gpus': [], 'groups': [{'group': 'g', 'size': 0}]}", "size"},
+        {"{'gpus': [], 'groups': [{'group': 'g', 'size': 1, 'colour': 1}]}", "colour"},
+        {"{'gpus': [], 'groups': [{'group': 'g', 'size': 1, 'gpus': ['absent']}]}", "absent"},
+        {"{'gpus': [], 'groups': [{'group': 'twin', 'size': 1}, {'group': 'twin', 'size': 1}]}",
+         "twin"},
+    };
+    for (size_t i = 0; i < ARRAY_LENGTH(mistakes); i++) {
+        const char *path = file_with("bad.json", mistakes[i][0]);
+        const char *output =
+            assert_fails(launch("--socket", private_path("second"), "--config", path));
+        assert_contains(output, path);
+        assert_contains(output, mistakes[i][1]);
+    }
+}
+
+static void a_missing_configuration_file_is_named(void **state) {
+    const char *path = private_path("missing.json");
+    assert_contains(assert_fails(launch("--socket", private_path("second"), "--config", path)),
+                    path);
+}
+
+static void a_bad_command_line_is_named(void **state) {
+    const char *socket = private_path("second");
+    assert_contains(assert_fails(launch("--socket", socket, "--colour")), "--colour");
+    assert_contains(assert_fails(launch("--socket", socket, "--node")), "--node");
+    assert_contains(assert_fails(launch("--socket", socket, "surplus")), "arguments");
+}
+
+static void help_and_version_are_no_failures(void **state) {
+    struct program *help = launch("--socket", private_path("second"), "--help");
+    assert_int_equal(exit_code_of(help), 0);
+    assert_contains(output_of(help), "--config");
+    struct program *version = launch("--socket", private_path("second"), "--version");
+    assert_int_equal(exit_code_of(version), 0);
+    assert_contains(output_of(version), COLLD_VERSION);
+}
+
+static void assert_cannot_listen_on(const char *socket) {
+    assert_contains(assert_fails(launch("--socket", socket, "--config", colld->config)), socket);
+}
+
+static void a_second_colld_never_takes_a_live_socket(void **state) {
+    assert_cannot_listen_on(colld->socket);
+    assert_int_equal(daemon_number(colld, "pid"), colld->pid);
+}
+
+static void nor_that_of_a_colld_that_is_too_busy_to_answer(void **state) {
+    assert_int_equal(kill(colld->pid, SIGSTOP), 0);
+    assert_cannot_listen_on(colld->socket);
+    assert_int_equal(kill(colld->pid, SIGCONT), 0);
+    assert_int_equal(daemon_number(colld, "pid"), colld->pid);
+}
+
+static void a_stale_socket_is_replaced(void **state) {
+    daemon_kill(colld);
+    assert_int_equal(access(colld->socket, F_OK), 0);
+    assert_true(daemon_relaunch(colld));
+    assert_int_equal(daemon_number(colld, "pid"), colld->pid);
+}
+
+static void a_file_that_is_no_socket_is_left_alone(void **state) {
+    const char *path = file_with("notes", "precious");
+    assert_cannot_listen_on(path);
+    struct stat status;
+    assert_int_equal(stat(path, &status), 0);
+    assert_int_equal(status.st_size, strlen("precious"));
+}
+
+static void a_socket_path_that_is_too_long_is_refused(void **state) {
+    assert_cannot_listen_on(private_path(text("%0120d", 0)));
+}
+
+int main(void) {
+    const struct CMUnitTest cases[] = {
+        CASE(status_describes_an_idle_node),
+        CASE(status_counts_operations_per_rank),
+        CASE(help_lists_methods_that_all_refuse_an_unknown_parameter),
+        CASE(it_needs_no_configuration),
+        CASE(the_configuration_names_socket_node_and_threads),
+        CASE(the_command_line_overrides_the_configuration),
+        CASE(the_configuration_sets_the_default_deadline),
+        CASE(declared_groups_are_there_before_any_client),
+        CASE(a_bad_configuration_is_named_with_its_line_or_key),
+        CASE(a_missing_configuration_file_is_named),
+        CASE(a_bad_command_line_is_named),
+        CASE(help_and_version_are_no_failures),
+        CASE(a_second_colld_never_takes_a_live_socket),
+        CASE(nor_that_of_a_colld_that_is_too_busy_to_answer),
+        CASE(a_stale_socket_is_replaced),
+        CASE(a_file_that_is_no_socket_is_left_alone),
+        CASE(a_socket_path_that_is_too_long_is_refused),
+    };
+    return cmocka_run_group_tests_name("node", cases, NULL, NULL);
+}
