@@ -27,6 +27,11 @@ const char *argp_program_version = "colld " COLLD_VERSION;
 static bool stop_requested;
 static unsigned n_warming;
 
+static bool is_utf8(const char *text) {
+    json_auto_t *json = json_string(text);
+    return json;
+}
+
 static error_t parse_option(int key, char *argument, struct argp_state *state) {
     struct options *options = state->input;
     switch (key) {
@@ -34,8 +39,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state) {
         options->socket = argument;
         return 0;
     case 'n':
-        if (!name_is_valid(argument))
-            argp_error(state, "--node takes 1 to %d bytes without control characters",
+        if (!name_is_valid(argument) || !is_utf8(argument))
+            argp_error(state, "--node takes 1 to %d bytes of UTF-8 without control characters",
                        MAX_NAME_BYTES);
         options->node = argument;
         return 0;
