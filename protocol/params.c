@@ -21,10 +21,13 @@ struct field {
 static bool decode_integer(const struct field *field, json_t *json, void *out,
                            struct error *error) {
     int64_t value = json_integer_value(json);
+    const char *hint = json_is_string(json) ? ", without quotes"
+                       : json_is_real(json) ? ", without a point or an exponent"
+                                            : "";
     if (!json_is_integer(json) || value < field->lowest || value > field->highest)
         return error_set(error, ERROR_INVALID,
-                         "\"%s\" must be an integer from %" PRId64 " to %" PRId64, field->name,
-                         field->lowest, field->highest);
+                         "\"%s\" must be an integer from %" PRId64 " to %" PRId64 "%s", field->name,
+                         field->lowest, field->highest, hint);
     *(int64_t *)out = value;
     return true;
 }
