@@ -120,8 +120,8 @@ static void keep_descriptors(struct channel *channel, struct msghdr *message) {
     struct attachment *last = channel->received ? channel->received->prev : NULL;
     const char *unread = channel->in.bytes + channel->in.head;
     size_t n_unread = channel->in.tail - channel->in.head;
-    size_t since = last ? last->end - 1 - channel->bytes_taken : 0;
-    if (!last || memchr(unread + since, '\n', n_unread - 1 - since)) {
+    size_t since = channel->received ? last->end - 1 - channel->bytes_taken : 0;
+    if (!channel->received || memchr(unread + since, '\n', n_unread - 1 - since)) {
         last = calloc(1, sizeof(*last));
         if (!last) {
             fd_list_close(&list);

@@ -1,5 +1,6 @@
 #include "daemon/groups/value.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <utlist.h>
@@ -45,16 +46,18 @@ static struct value_key *key_find(const struct value_store *store, uint32_t rank
 }
 
 static struct value_key *key_new(struct value *value, const char *text) {
-    struct value_key *key = calloc(1, sizeof(*key) + strlen(text) + 1);
+    size_t size = strlen(text) + 1;
+    struct value_key *key = calloc(1, sizeof(*key) + size);
     if (key) {
         key->value = value;
-        memcpy(key->text, text, strlen(text));
+        memcpy(key->text, text, size);
     }
     return key;
 }
 
 static void key_remove(struct value_store *store, struct value_key *key) {
     if (key) {
+        assert(store->keys);
         HASH_DEL(store->keys, key);
         free(key);
     }
