@@ -56,6 +56,24 @@ struct region region_new(struct member *member, size_t n_words, int64_t value) {
     return region;
 }
 
+struct region region_of(struct member *member, const char *json_array) {
+    json_t *words = parse("%s", json_array), *word;
+    struct region region = region_new(member, json_array_size(words), 0);
+    size_t index;
+    json_array_foreach(words, index, word)
+        region.words[index] = json_integer_value(word);
+    return region;
+}
+
+json_t *written_words(const int64_t *words, size_t n_words) {
+    json_t *written = keep(json_array());
+    while (n_words > 0 && words[n_words - 1] == POISON)
+        n_words--;
+    for (size_t i = 0; i < n_words; i++)
+        json_array_append_new(written, json_integer(words[i]));
+    return written;
+}
+
 struct request post_barrier(struct member *member) {
     return post(member->wire, "barrier", "{'group': 'g'}");
 }

@@ -30,6 +30,12 @@ struct region {
     int64_t *words;
 };
 struct region region_new(struct member *member, size_t n_words, int64_t value);
+struct region region_of(struct member *member, const char *json_array);
+
+/* Of the n_words, the first are those of the JSON array and the rest are still poisoned. */
+#define assert_written(words, n_words, json_array) \
+    assert_matches(written_words((words), (n_words)), "%s", (json_array))
+json_t *written_words(const int64_t *words, size_t n_words);
 
 struct request post_barrier(struct member *member);
 struct request post_sum(struct member *member, int64_t value);

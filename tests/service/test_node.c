@@ -1,6 +1,7 @@
 /* colld as a program: its command line, its configuration file, its socket and what it says of
  * itself. Every colld here is given a socket in the case's own directory. */
 #include <assert.h>
+#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -44,14 +45,13 @@ static void release_program(void *object) {
 }
 
 static struct program *launch_with(const char **arguments) {
-    const char *path = defer(free, program_path("colld")), *fallback = private_path("fallback");
+    const char *path = defer(free, program_path("colld"));
     struct program *program = malloc(sizeof *program);
     assert(program);
     program->output = memfd_create("output", MFD_CLOEXEC);
     program->pid = fork();
     if (program->pid == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        setenv("COLLD_SOCKET", fallback, 1);
         dup2(program->output, STDOUT_FILENO);
         dup2(program->output, STDERR_FILENO);
         execv(path, (char **)arguments);
@@ -183,17 +183,30 @@ static void declared_groups_are_there_before_any_client(void **state) {
     assert_result(call(wire, "group.join", "{'group': 'h'}"), "{'size': 5, 'epoch': 1}");
 }
 
+static void a_configuration_may_be_saved_with_a_byte_order_mark_and_crlf(void **state) {
+    restart_with(
+        text("\xef\xbb\xbf{\r\n\t'gpus': [],\r\n\t'groups': [{'group': 'é', 'size': 3}]\r\n}"));
+    assert_result(call(connection(), "group.info", "{'group': '\\u00e9'}"), "{'size': 3}");
+}
+
 static void a_bad_configuration_is_named_with_its_line_or_key(void **state) {
     static const char *const mistakes[][2] = {
         {"{\n'gpus': [],\n'node' 'x'\n}", "bad.json:3"},
         {"", "bad.json"},
+        {"{'gpus': [],\n}", "bad.json:2"},
+        {"\xff\xfe{", "UTF-8"},
         {"[]", "object"},
+        {"null", "object"},
         {"{'node': 'a',\n'node': 'b'}", "node"},
         {"{'threads': 4}", "threads"},
         {"{'socket': 7}", "socket"},
         {"{'node': ''}", "node"},
         {"{'host_threads': 'many'}", "host_threads"},
         {"{'host_threads': -1}", "host_threads"},
+        {"{'host_threads': '2'}", "without quotes"},
+        {"{'host_threads': 2.0}", "without a point"},
+        {"{'storage_bytes': '1G'}", "storage_bytes"},
+        {"{'gpus': [], 'groups': [{'group': 'g', 'size': 4097}]}", "4096"},
         {"{'timeout_ms': -1}", "timeout_ms"},
         {"{'gpus': {}}", "gpus"},
         {"{'gpus': [{'name': 'a', 'device': 0, 'colour': 1}]}", "colour"},
@@ -223,10 +236,18 @@ static void a_missing_configuration_file_is_named(void **state) {
                     path);
 }
 
+static void a_folder_is_no_configuration_file(void **state) {
+    const char *output =
+        assert_fails(launch("--socket", private_path("second"), "--config", colld->directory));
+    assert_contains(output, text("%s: %s", colld->directory, strerror(EISDIR)));
+}
+
 static void a_bad_command_line_is_named(void **state) {
     const char *socket = private_path("second");
     assert_contains(assert_fails(launch("--socket", socket, "--colour")), "--colour");
     assert_contains(assert_fails(launch("--socket", socket, "--node")), "--node");
+    assert_contains(assert_fails(launch("--socket", socket, "--node", "")), "--node");
+    assert_contains(assert_fails(launch("--socket", socket, "--node", "caf\xe9")), "--node");
     assert_contains(assert_fails(launch("--socket", socket, "surplus")), "arguments");
 }
 
@@ -270,6 +291,46 @@ static void a_file_that_is_no_socket_is_left_alone(void **state) {
     assert_int_equal(status.st_size, strlen("precious"));
 }
 
+static void a_socket_in_a_missing_folder_is_named(void **state) {
+    assert_cannot_listen_on(private_path("missing/socket"));
+}
+
+static void the_socket_is_closed_to_other_users(void **state) {
+    struct stat status;
+    assert_int_equal(stat(colld->socket, &status), 0);
+    assert_int_equal(status.st_mode & (S_IRWXG | S_IRWXO), 0);
+}
+
+static void a_group_is_closed_to_other_users_of_an_opened_socket(void **state) {
+    enum {
+        NOBODY = 65534
+    };
+    struct member *owner = join(2, 0);
+    struct request waiting = post_barrier(owner);
+    assert_int_equal(chmod(colld->directory, 0711), 0);
+    assert_int_equal(chmod(colld->socket, 0666), 0);
+    if (geteuid() != 0 || seteuid(NOBODY) != 0)
+        skip();
+    struct wire *stranger = connection();
+    assert_int_equal(seteuid(0), 0);
+
+    static const char *const methods[] = {"group.join",    "group.info", "group.abort",
+                                          "group.destroy", "value.list", "barrier"};
+    for (size_t i = 0; i < ARRAY_LENGTH(methods); i++)
+        assert_kind(call(stranger, methods[i], "{'group': 'g'}"), "denied");
+    assert_result(call(stranger, "group.list", "{}"), "{'groups': []}");
+    assert_waits_for(waiting, "[1]");
+}
+
+static void stopping_tells_the_ranks_that_wait_and_removes_the_socket(void **state) {
+    struct member *member = join(2, 0);
+    struct request waiting = post_barrier(member);
+    assert_waits_for(waiting, "[1]");
+    assert_int_equal(kill(colld->pid, SIGINT), 0);
+    assert_kind(reply_to(waiting), "unavailable");
+    assert_int_equal(access(colld->socket, F_OK), -1);
+}
+
 static void a_socket_path_that_is_too_long_is_refused(void **state) {
     assert_cannot_listen_on(private_path(text("%0120d", 0)));
 }
@@ -284,14 +345,20 @@ int main(void) {
         CASE(the_command_line_overrides_the_configuration),
         CASE(the_configuration_sets_the_default_deadline),
         CASE(declared_groups_are_there_before_any_client),
+        CASE(a_configuration_may_be_saved_with_a_byte_order_mark_and_crlf),
         CASE(a_bad_configuration_is_named_with_its_line_or_key),
         CASE(a_missing_configuration_file_is_named),
+        CASE(a_folder_is_no_configuration_file),
         CASE(a_bad_command_line_is_named),
         CASE(help_and_version_are_no_failures),
         CASE(a_second_colld_never_takes_a_live_socket),
         CASE(nor_that_of_a_colld_that_is_too_busy_to_answer),
         CASE(a_stale_socket_is_replaced),
         CASE(a_file_that_is_no_socket_is_left_alone),
+        CASE(a_socket_in_a_missing_folder_is_named),
+        CASE(the_socket_is_closed_to_other_users),
+        CASE(a_group_is_closed_to_other_users_of_an_opened_socket),
+        CASE(stopping_tells_the_ranks_that_wait_and_removes_the_socket),
         CASE(a_socket_path_that_is_too_long_is_refused),
     };
     return cmocka_run_group_tests_name("node", cases, NULL, NULL);

@@ -1,0 +1,172 @@
+/* Cells, the ring and replays, with the test in the part of the library and its GPU stream. */
+#include "ipc/ring.h"
+#include "tests/service/member.h"
+
+/* Rank 0 of two, with a ring. */
+struct client {
+    struct member *member;
+    struct ring_memory *ring;
+    uint32_t n_entries;
+};
+
+static struct client client_new(void) {
+    struct member *member = join(2, 0);
+    struct buffer *buffer = buffer_new(member->wire, sizeof(struct ring_memory));
+    assert_ok(call(member->wire, "ring.open", "{'buffer': %" PRId64 "}", buffer->id));
+    return (struct client){member, buffer->memory};
+}
+
+/* Sends one word to rank 1. options is more parameters, each led by a comma. */
+static const char *send_params(struct region region, const char *options) {
+    return text("{'group': 'g', 'send': %s, 'count': 1, 'dtype': 'int64', 'peer': 1 %s}",
+                region.json, options);
+}
+
+static void prepare_send(struct client *client, int slot) {
+    assert_ok(call(client->member->wire, "ring.prepare",
+                   "{'slot': %d, 'method': 'send', 'params': %s}", slot,
+                   send_params(region_new(client->member, 1, 0), "")));
+}
+
+static void push(struct client *client, int slot, int cell, uint64_t send_offset) {
+    struct ring_entry *entry = &client->ring->entries[client->n_entries++ % RING_ENTRIES];
+    entry->after_line = client->member->wire->last_id; /* every line so far has had an id */
+    entry->slot = slot;
+    entry->cell = cell;
+    entry->n_ops = 1;
+    entry->send_offset = send_offset;
+    atomic_store(&client->ring->cells[cell % RING_CELLS].ready, 1);
+    atomic_store(&entry->sequence, client->n_entries);
+    /* colld may have seen the entry and hung up already. */
+    if (sleeper_needs_wakeup(&client->ring->daemon_asleep))
+        wire_send_bytes(client->member->wire, "\n", 1, NULL, 0);
+}
+
+static void push_word(struct client *client, int slot, int cell, int64_t word) {
+    const int64_t *words = region_new(client->member, 1, word).words;
+    push(client, slot, cell, (const char *)words - (const char *)client->member->buffer->memory);
+}
+
+static uint32_t await_change(_Atomic uint32_t *word, uint32_t from) {
+    for (int64_t deadline = now_ms() + PATIENCE_MS; atomic_load(word) == from; sleep_ms(1))
+        assert_true(now_ms() < deadline);
+    return atomic_load(word);
+}
+
+static uint32_t outcome_of(struct client *client, int cell) {
+    return await_change(&client->ring->cells[cell].done, 0);
+}
+
+static void an_operation_with_a_cell_reads_its_input_only_once_that_is_ready(void **state) {
+    struct client client = client_new();
+    struct member *peer = join(2, 1);
+    struct region input = region_new(client.member, 1, POISON);
+    struct request sent =
+        post(client.member->wire, "send", "%s", send_params(input, ", 'cell': 3, 'timeout_ms': 1"));
+    struct request received = post_recv(peer, 0, 0);
+    assert_silent(peer->wire);
+
+    input.words[0] = 42;
+    atomic_store(&client.ring->cells[3].ready, 1);
+    assert_delivers(received, 42);
+    assert_ok(reply_to(sent));
+    assert_int_equal(outcome_of(&client, 3), CELL_FINISHED);
+}
+
+static void entries_and_lines_keep_the_order_in_which_they_were_written(void **state) {
+    struct client client = client_new();
+    struct member *peer = join(2, 1);
+    prepare_send(&client, 5);
+    for (int word = 0; word < 90; word++) {
+        if (word % 3 == 1)
+            post_send(client.member, 1, 0, word);
+        else
+            push_word(&client, 5, word, word);
+    }
+    for (int word = 0; word < 90; word++)
+        assert_delivers(post_recv(peer, 0, 0), word);
+    assert_int_equal(daemon_number(colld, "operations.from_ring"), 60);
+}
+
+static void a_sleeping_colld_is_woken_for_an_entry(void **state) {
+    struct client client = client_new();
+    struct request received = post_recv(join(2, 1), 0, 0);
+    prepare_send(&client, 0);
+    await_change(&client.ring->daemon_asleep, 0);
+    push_word(&client, 0, 0, 42);
+    assert_delivers(received, 42);
+}
+
+static void a_lost_peer_releases_a_cell_and_is_told_of(void **state) {
+    struct client client = client_new();
+    struct member *peer = join(2, 1);
+    prepare_send(&client, 0);
+    push_word(&client, 0, 7, 42);
+    hang_up(peer->wire);
+    assert_int_equal(outcome_of(&client, 7), CELL_FAILED);
+    assert_matches(next_line(client.member->wire),
+                   "{'method': 'failure', 'id': null, 'params': {'cell': 7,"
+                   " 'error': {'data': {'kind': 'peer_lost', 'ranks': [1]}}}}");
+}
+
+static void a_refused_operation_releases_its_cell(void **state) {
+    struct client client = client_new();
+    assert_kind(call(client.member->wire, "send", "{'group': 'g', 'cell': 7}"), "invalid");
+    assert_int_equal(outcome_of(&client, 7), CELL_FAILED);
+}
+
+static void an_entry_s_offset_is_checked_like_any_other(void **state) {
+    struct client client = client_new();
+    struct request received = post_recv(join(2, 1), 0, 0);
+    prepare_send(&client, 0);
+    push(&client, 0, 0, UINT64_MAX - 3);
+    assert_int_equal(outcome_of(&client, 0), CELL_FAILED);
+    assert_error(reply_to(received), "{'kind': 'invalid', 'ranks': [0]}");
+}
+
+static void a_corrupt_entry_ends_only_its_own_connection(void **state) {
+    static const int slots_and_cells[][2] = {{1, 0}, {RING_SLOTS, 0}, {0, RING_CELLS}};
+    for (size_t i = 0; i < ARRAY_LENGTH(slots_and_cells); i++) {
+        struct client client = client_new();
+        struct member *peer = join(2, 1);
+        prepare_send(&client, 0);
+        push(&client, slots_and_cells[i][0], slots_and_cells[i][1], 0);
+        assert_error(reply_to(post_recv(peer, 0, 0)), "{'kind': 'peer_lost', 'ranks': [0]}");
+        leave(peer);
+    }
+}
+
+static void a_replay_runs_each_time_that_it_is_triggered(void **state) {
+    struct client client = client_new();
+    struct member *peer = join(2, 1);
+    struct cell *cell = &client.ring->cells[2];
+    struct region input = region_new(client.member, 1, POISON);
+    assert_ok(call(client.member->wire, "replay.arm",
+                   "{'trigger': 2, 'ops': [{'method': 'send', 'params': %s}]}",
+                   send_params(input, ", 'cell': 2")));
+    for (int word = 0; word < 3; word++) {
+        input.words[0] = word;
+        atomic_store(&cell->done, 0);
+        atomic_store(&cell->ready, 1);
+        atomic_store(&cell->replay, 1);
+        assert_delivers(post_recv(peer, 0, 0), word);
+        assert_int_equal(outcome_of(&client, 2), CELL_FINISHED);
+    }
+    assert_ok(call(client.member->wire, "replay.disarm", "{'trigger': 2}"));
+    assert_kind(call(client.member->wire, "replay.disarm", "{'trigger': 2}"), "not_found");
+    assert_int_equal(daemon_number(colld, "operations.replayed"), 3);
+}
+
+int main(void) {
+    const struct CMUnitTest cases[] = {
+        CASE(an_operation_with_a_cell_reads_its_input_only_once_that_is_ready),
+        CASE(entries_and_lines_keep_the_order_in_which_they_were_written),
+        CASE(a_sleeping_colld_is_woken_for_an_entry),
+        CASE(a_lost_peer_releases_a_cell_and_is_told_of),
+        CASE(a_refused_operation_releases_its_cell),
+        CASE(an_entry_s_offset_is_checked_like_any_other),
+        CASE(a_corrupt_entry_ends_only_its_own_connection),
+        CASE(a_replay_runs_each_time_that_it_is_triggered),
+    };
+    return cmocka_run_group_tests_name("ring", cases, NULL, NULL);
+}
