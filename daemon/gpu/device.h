@@ -22,6 +22,8 @@ void device_require(CUresult result, const char *doing);
 /* For loops that wait: sees to aborts and to colld's end, and lets other threads run. */
 void device_pause(void);
 
+bool device_is_idle(void);
+
 /* Unlike a CUDA call that waits, this can still abort an exchange whose peer is gone. */
 void device_wait_until_idle(void);
 
@@ -35,6 +37,6 @@ void memory_prepare_pool(void);
 void memory_trim_pool(void);
 
 /* Queues the exchanges as one NCCL group, unless their communicator has been aborted. */
-void exchange_launch(uint32_t slot, const struct exchange *exchanges, uint32_t n);
+void exchange_launch(uint32_t index, const struct exchange *exchanges, uint32_t n);
 void exchange_abort_doomed(bool all);
 void exchange_check_health(void);

@@ -1,8 +1,8 @@
 /* What colld shares with one colld-gpu, which trust each other.
  *
  * Batches travel through this memory, and everything slow as JSON lines on a socket, answered in
- * order. Each batch counts the lines before it. So the worker
- * follows the one order in which colld spoke to all workers, and NCCL launches cannot cross. */
+ * order. Each batch counts the lines before it. So the worker follows the one order in which colld
+ * spoke to all workers, and NCCL launches cannot cross. */
 #pragma once
 
 #include <stdalign.h>
@@ -17,6 +17,7 @@
 
 struct mailbox {
     alignas(64) _Atomic uint32_t finished; /* batches; the worker's stream writes it */
+    _Atomic bool quitting; /* from then on, a batch may finish without having done its work */
     alignas(64) _Atomic uint32_t posted;
     alignas(64) _Atomic uint32_t worker_asleep;
     _Atomic uint64_t launches;

@@ -37,7 +37,7 @@ void device_require(CUresult result, const char *doing) {
         device_fail(&error);
 }
 
-static bool is_idle(void) {
+bool device_is_idle(void) {
     CUresult state = cuda.cuStreamQuery(device.stream);
     if (state != CUDA_ERROR_NOT_READY)
         device_require(state, "run a batch");
@@ -53,7 +53,8 @@ static void on_exit_signal(int signal) {
 /* Under MPS a process that ends with work in flight can take every other client with it. */
 static _Noreturn void wind_down(void) {
     on_exit_signal(0);
-    if (device.stream && !is_idle()) {
+    if (device.stream && !device_is_idle()) {
+        atomic_store(&device.mailbox->quitting, true);
         exchange_abort_doomed(true);
         cuda.cuStreamSynchronize(device.stream);
     }
@@ -68,8 +69,10 @@ void device_pause(void) {
 }
 
 void device_wait_until_idle(void) {
-    while (!is_idle())
+    while (!device_is_idle()) {
+        exchange_check_health();
         device_pause();
+    }
 }
 
 static CUdeviceptr pin(void *memory, size_t size) {
@@ -214,7 +217,7 @@ static void sleep_until_needed(uint64_t idle_ns) {
         trimmed &= idle_ns >= TRIM_AFTER_MS * MILLISECOND;
         if (next_batch()) {
             timeout_ms = 0;
-        } else if (!is_idle()) {
+        } else if (!device_is_idle()) {
             exchange_check_health();
             timeout_ms = HEALTH_PERIOD_MS;
         } else if (idle_ns < TRIM_AFTER_MS * MILLISECOND) {

@@ -324,7 +324,8 @@ uint32_t worker_post(struct worker *worker, const struct steps *steps, uint32_t 
 }
 
 bool worker_has_finished(const struct worker *worker, uint32_t ticket) {
-    return (int32_t)(atomic_load(&worker->mailbox->finished) - ticket) >= 0;
+    return (int32_t)(atomic_load(&worker->mailbox->finished) - ticket) >= 0 &&
+           !atomic_load(&worker->mailbox->quitting);
 }
 
 void worker_doom_communicator(struct worker *worker, uint32_t slot, uint64_t id) {
