@@ -1,11 +1,13 @@
 /* NCCL. Communicators are non-blocking, because only those can be aborted safely. */
 #include <nccl.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include "daemon/gpu/device.h"
 #include "protocol/base64.h"
 
 #define WARM_UP_BYTES 1024
+#define ABORT_PERIOD_US 1000
 
 static struct slot {
     ncclComm_t handle; /* NULL once aborted */
@@ -38,20 +40,28 @@ static void *abort_communicator(void *handle) {
     return NULL;
 }
 
-/* An abort waits for the stream, where another doomed communicator's kernel may be stuck; so they
- * all run at once. */
+static bool is_doomed(size_t index) {
+    return atomic_load(&device.mailbox->doomed[index]) >= slots[index].id;
+}
+
+/* An abort waits for the stream, where the kernel of another communicator may be stuck. So they all
+ * run at once, and one that is doomed meanwhile joins them. */
 void exchange_abort_doomed(bool all) {
     pthread_t threads[MAX_COMMUNICATORS];
     size_t n = 0;
 
-    for (size_t i = 0; i < MAX_COMMUNICATORS; i++)
-        if (slots[i].handle && (all || atomic_load(&device.mailbox->doomed[i]) >= slots[i].id) &&
-            pthread_create(&threads[n], NULL, abort_communicator, slots[i].handle) == 0) {
-            slots[i].handle = NULL;
-            n++;
-        }
-    while (n)
-        pthread_join(threads[--n], NULL);
+    do {
+        for (size_t i = 0; i < MAX_COMMUNICATORS; i++)
+            if (slots[i].handle && (all || is_doomed(i)) &&
+                pthread_create(&threads[n], NULL, abort_communicator, slots[i].handle) == 0) {
+                slots[i].handle = NULL;
+                n++;
+            }
+        while (n && pthread_tryjoin_np(threads[n - 1], NULL) == 0)
+            n--;
+        if (n)
+            usleep(ABORT_PERIOD_US);
+    } while (n);
 }
 
 static bool check_nccl(ncclResult_t result, const char *doing, struct error *error) {
@@ -60,11 +70,16 @@ static bool check_nccl(ncclResult_t result, const char *doing, struct error *err
                      ncclGetErrorString(result), ncclGetLastError(NULL));
 }
 
+/* NCCL returns the failure of its launching thread from the query itself. */
+static ncclResult_t state_of(const struct slot *slot) {
+    ncclResult_t state, queried = ncclCommGetAsyncError(slot->handle, &state);
+    return queried == ncclSuccess ? state : queried;
+}
+
 /* Waits for the end of a call that returned ncclInProgress. */
 static bool settle(const struct slot *slot, const char *doing, struct error *error) {
     ncclResult_t state = ncclInProgress;
-    while (slot->handle && ncclCommGetAsyncError(slot->handle, &state) == ncclSuccess &&
-           state == ncclInProgress)
+    while (slot->handle && (state = state_of(slot)) == ncclInProgress)
         device_pause();
     return slot->handle ? check_nccl(state, doing, error)
                         : error_set(error, ERROR_UNAVAILABLE, "the communicator has been aborted");
@@ -121,10 +136,8 @@ void exchange_launch(uint32_t index, const struct exchange *exchanges, uint32_t 
 
 void exchange_check_health(void) {
     for (const struct slot *slot = slots; slot < slots + MAX_COMMUNICATORS; slot++) {
-        ncclResult_t state;
         struct error error;
-        if (slot->handle && ncclCommGetAsyncError(slot->handle, &state) == ncclSuccess &&
-            !check_nccl(state, "go on", &error))
+        if (slot->handle && !check_nccl(state_of(slot), "go on", &error))
             await_abort(slot, &error);
     }
 }
@@ -159,7 +172,8 @@ static bool warm_up(const struct slot *slot, int size, int position, struct erro
     }
     if (!launch(slot, steps, n, error))
         return false;
-    device_wait_until_idle();
+    while (slot->handle && state_of(slot) == ncclSuccess && !device_is_idle())
+        device_pause();
     return settle(slot, "warm up", error);
 }
 

@@ -58,7 +58,6 @@ static json_t *import_handle(const char *text, uint64_t size, struct error *erro
         error_set(error, ERROR_INVALID, "the \"handle\" is for memory of another \"gpu\"");
     else
         return address_result(address);
-    device_wait_until_idle();
     cuda.cuIpcCloseMemHandle(address);
     return NULL;
 }
@@ -111,6 +110,8 @@ static json_t *import_pieces(const json_t *sizes, uint64_t size, const struct fd
 json_t *memory_import(const json_t *params, const struct fd_list *fds, struct error *error) {
     const char *handle = json_member_string(params, "handle");
     uint64_t size = json_member_uint(params, "size");
+
+    device_wait_until_idle(); /* mapping may wait for it too, but could abort nothing meanwhile */
     return handle ? import_handle(handle, size, error)
                   : import_pieces(json_object_get(params, "sizes"), size, fds, error);
 }
