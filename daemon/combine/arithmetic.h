@@ -47,14 +47,14 @@ ACCUMULATE(float8_e5m2, float, float);
  * divisor beyond their range, and has vector instructions. */
 #define X(NAME, name, bytes, is_float)                                                    \
     INLINE accumulator_##name divide_##name(accumulator_##name total, uint32_t divisor) { \
-        if (!is_float && bytes < 8)                                                       \
+        if (!(is_float) && (bytes) < 8)                                                   \
             return (accumulator_##name)((double)total / divisor);                         \
         return total / (accumulator_##name)divisor;                                       \
     }                                                                                     \
     INLINE accumulator_##name factor_##name(union scale scale) {                          \
-        return !is_float   ? (accumulator_##name)scale.integer                            \
-               : bytes < 8 ? (accumulator_##name)scale.float32                            \
-                           : (accumulator_##name)scale.float64;                           \
+        return !(is_float)   ? (accumulator_##name)scale.integer                          \
+               : (bytes) < 8 ? (accumulator_##name)scale.float32                          \
+                             : (accumulator_##name)scale.float64;                         \
     }
 DTYPE_LIST(X)
 #undef X

@@ -12,7 +12,7 @@ extern "C" {
 struct launcher;
 
 /* Loads every kernel, so that no later launch synchronises the context. */
-int launcher_new(void *stream, struct launcher **launcher);
+int launcher_new(void *stream, struct launcher **result);
 void launcher_free(struct launcher *launcher); /* accepts NULL */
 
 /* Queues the combines in as few launches as their types allow, without waiting for the stream; the

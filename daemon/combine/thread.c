@@ -1,6 +1,5 @@
 #include "daemon/combine/thread.h"
 
-#include <inttypes.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -24,10 +23,14 @@ static uint64_t quota_in_cores(void) {
     FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
     if (!file)
         return UINT64_MAX;
-    uint64_t quota, period;
-    bool limited = fscanf(file, "%" SCNu64 " %" SCNu64, &quota, &period) == 2 && period > 0;
+    char line[64], *rest;
+    bool has_line = fgets(line, sizeof line, file);
     fclose(file);
-    return limited ? divide_up(quota, period) : UINT64_MAX;
+    if (!has_line)
+        return UINT64_MAX;
+    /* Without a limit the quota is "max", where both conversions stop. */
+    uint64_t quota = strtoull(line, &rest, 10), period = strtoull(rest, NULL, 10);
+    return period ? divide_up(quota, period) : UINT64_MAX;
 }
 
 unsigned usable_cores(void) {

@@ -148,8 +148,7 @@ static struct combine fold_sources(const struct piece *piece, int place, uint32_
                             .scales = scales};
 }
 
-/* Adds the combine with all of a place's targets. Those on the host share one array of the bridge.
- */
+/* Adds the combine with all of a place's targets. Those on the host share one bridge array. */
 static void fan_out(const struct piece *piece, int place, enum phase phase,
                     struct combine combine) {
     struct plan *plan = piece->plan;
@@ -219,8 +218,7 @@ static void plan_exchange(const struct piece *piece, int gpu, uint64_t scratch_o
     struct exchange exchange = exchange_at(piece, gpu);
     uint32_t before = 1, after = 1;
 
-    /* NCCL would divide by the number of GPUs. Floats divide first, as in NCCL, to stay in range.
-     */
+    /* NCCL would divide by the number of GPUs. Floats divide first, to stay in range. */
     if (exchange.op == OP_AVG && (int)piece->from.n > gpu_set_size(piece->places)) {
         exchange.op = OP_SUM;
         *(dtype_is_float(exchange.dtype) ? &before : &after) = piece->from.n;
@@ -260,11 +258,11 @@ static uint32_t survey(const struct end *end, gpu_set *gpus) {
 }
 
 /* Shortens the piece to what the remaining room holds n_arrays times. */
-static void fit(struct piece *piece, uint64_t room, uint64_t n_arrays) {
-    if (n_arrays && piece->bytes > room / n_arrays / ALIGNMENT * ALIGNMENT) {
-        piece->bytes = room / n_arrays / ALIGNMENT * ALIGNMENT;
-        piece->count = piece->bytes / dtype_size(piece->transfer->dtype);
-    }
+static void fit(struct piece *piece, uint64_t room, uint32_t n_arrays) {
+    if (n_arrays == 0)
+        return;
+    piece->bytes = MIN(piece->bytes, room / n_arrays / ALIGNMENT * ALIGNMENT);
+    piece->count = piece->bytes / dtype_size(piece->transfer->dtype);
 }
 
 /* Plans as much of the piece as there is room for, and leaves that in its count. */

@@ -81,6 +81,7 @@ void buffer_unref(struct buffer *buffer) {
     }
 
     struct error error;
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it imagines a broken list */
     DL_DELETE(by_gpu[buffer->gpu], buffer);
     if (!buffer->address ||
         !worker_call(&workers[buffer->gpu], buffer->is_storage ? "memory.free" : "memory.close",

@@ -121,8 +121,8 @@ static void start_on_gpus(struct batch *batch) {
         batch->running |= GPU_BIT(gpu);
     }
     ++*(exchanges ? &n_with_nccl : batch->running ? &n_on_gpu : &n_on_host);
-    if (exchanges)
-        batch->communicator->exchanges++;
+    if (batch->communicator)
+        batch->communicator->exchanges += exchanges;
 }
 
 static void batch_close(struct batch *batch) {
