@@ -10,14 +10,14 @@
 #include "ipc/cell.h"
 #include "protocol/limits.h"
 
-#define RING_CELLS 2048
+#define RING_CELLS (MAX_BUNDLE_OPS + 1024)
 #define RING_ENTRIES MAX_BUNDLE_OPS
-#define RING_SLOTS 1024
+#define RING_SLOTS (2 * MAX_BUNDLE_OPS)
 
 /* The words of one operation in flight, or of several that finish together. */
 struct cell {
     alignas(64) _Atomic uint32_t ready; /* rounds that the client has offered */
-    _Atomic uint32_t replay;            /* set by a graph, cleared by colld */
+    _Atomic uint32_t replay;            /* the replay that a graph starts; colld clears it */
     _Atomic uint32_t retired;           /* the client's own: its stream is past the cell */
 
     alignas(64) _Atomic uint32_t done; /* rounds that colld has finished, or a CELL_ outcome */

@@ -56,6 +56,7 @@ extern const char *const memory_names[];
     X(RECV, recv, OBJECT, 0, 0)                         \
     X(RECV_COUNTS, recv_counts, ARRAY, 0, MAX_RANKS)    \
     X(RECV_ROWS, recv_rows, OBJECT, 0, 0)               \
+    X(REPLAY, replay, UINT, 1, UINT32_MAX)              \
     X(ROOT, root, UINT, 0, MAX_RANKS - 1)               \
     X(SCALE, scale, ANY, 0, 0)                          \
     X(SEND, send, OBJECT, 0, 0)                         \

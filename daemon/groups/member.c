@@ -170,10 +170,14 @@ bool member_when_drained(struct member *member, member_callback *callback, void 
 }
 
 void member_enqueue(struct member *member, struct request *request, uint64_t armed_at) {
-    struct request *later = armed_at == UINT64_MAX ? NULL : member->pending;
+    struct request *later = NULL;
 
-    while (later && (later->is_replay || later->serial <= armed_at || request_is_ready(later)))
-        later = later->queue_next;
+    while (armed_at != UINT64_MAX && later != member->pending) {
+        struct request *last = (later ? later : member->pending)->queue_prev;
+        if (last->is_replay || last->serial <= armed_at || request_is_ready(last))
+            break;
+        later = last;
+    }
     DL_PREPEND_ELEM2(member->pending, later, request, queue_prev, queue_next);
     member->n_unfinished++;
     if (!member->is_polled) {

@@ -61,8 +61,8 @@ bool member_when_drained(struct member *member, member_callback *callback, void 
 struct member *member_ref(struct member *member);
 void member_unref(struct member *member); /* accepts NULL */
 
-/* A replayed request goes before those that are not ready and were submitted after `armed_at`,
- * which are behind it on the GPU. For other requests that is UINT64_MAX. */
+/* A replayed request goes before the last ones that are not ready and were submitted after
+ * `armed_at`, which are behind it on the GPU. For other requests that is UINT64_MAX. */
 void member_enqueue(struct member *member, struct request *request, uint64_t armed_at);
 void member_forget(struct member *member, const struct request *request);
 

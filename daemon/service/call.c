@@ -44,7 +44,7 @@ static void call_end(struct call *call) {
     if (call->member && !call->error)
         call->member->completed += call->n_ops;
     if (call->cell >= 0)
-        ring_release_cell(connection->ring, (uint32_t)call->cell, call->error ? &error : NULL);
+        ring_release_cell(call, call->error ? &error : NULL);
     if (call->reply && call->error)
         reply_error(call->reply, &error);
     else if (call->reply)
@@ -84,9 +84,7 @@ void call_finish_request(struct call *call, struct request *request, const struc
 
 void call_report(struct call *call, uint32_t index, json_t *result) {
     if (call->cell >= 0)
-        ring_notify(
-            call->connection->ring, "result",
-            json_pack("{si si sO}", "cell", (int)call->cell, "index", index, "result", result));
+        ring_notify(call, "result", json_pack("{si sO}", "index", index, "result", result));
     if (!call->reply)
         return;
     if (!call->results)

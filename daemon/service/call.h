@@ -10,7 +10,8 @@ struct call {
     struct reply *reply; /* may be NULL */
     bool is_bundle;
     json_t *results;
-    int64_t cell; /* -1 without one */
+    int64_t cell;    /* -1 without one */
+    uint32_t replay; /* that started it, or 0 */
 
     uint32_t n_ops, n_added, n_finished;
     struct request *requests;

@@ -46,8 +46,8 @@ static const struct command_info {
     {"operation.status", operation_status_command, {0, P(ID) | P(CELL)}},
     {"ring.open", ring_open_command, {P(BUFFER)}},
     {"ring.prepare", ring_prepare_command, {P(SLOT) | P(METHOD) | P(PARAMS)}},
-    {"replay.arm", replay_arm_command, {P(TRIGGER) | P(OPS)}},
-    {"replay.disarm", replay_disarm_command, {P(TRIGGER)}},
+    {"replay.arm", replay_arm_command, {P(REPLAY) | P(TRIGGER) | P(OPS)}},
+    {"replay.disarm", replay_disarm_command, {P(REPLAY)}},
 };
 
 static json_t *describe_method(const char *name, struct signature signature) {

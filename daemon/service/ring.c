@@ -11,11 +11,19 @@
 /* Polls after which a silent ring goes to sleep, so that idle clients cost busy ones nothing. */
 #define MOST_EMPTY_POLLS 100000
 
-/* Operations that a graph starts each time it sets a cell's `replay` word. */
-struct replay {
-    struct replay *prev, *next;
+/* A cell whose `replay` word is being watched. */
+struct trigger {
+    struct trigger *prev, *next;
     struct ring *ring;
-    uint32_t trigger;
+    uint32_t cell;
+    unsigned n_replays;
+};
+
+/* Operations that a graph starts each time it writes their number to a trigger. */
+struct replay {
+    uint32_t id;
+    UT_hash_handle hh;
+    struct trigger *trigger;
     uint64_t armed_at;
     uint32_t n;
     struct {
@@ -34,11 +42,12 @@ struct ring {
     struct ring *prev, *next;
     struct description *slots[RING_SLOTS];
     struct call *calls[RING_CELLS];
-    struct replay *replays[RING_CELLS];
+    struct trigger *triggers[RING_CELLS];
+    struct replay *replays; /* by id */
 };
 
 static struct ring *awake_rings;
-static struct replay *replays;
+static struct trigger *triggers;
 
 void ring_wake(struct ring *ring) {
     if (!ring || ring->is_awake || ring->is_closed)
@@ -56,10 +65,14 @@ static void stop_watching(struct ring *ring) {
 }
 
 static void replay_free(struct replay *replay) {
-    if (!replay)
-        return;
-    if (replay->ring)
-        DL_DELETE(replays, replay);
+    struct trigger *trigger = replay->trigger;
+    if (trigger)
+        HASH_DEL(trigger->ring->replays, replay);
+    if (trigger && --trigger->n_replays == 0) {
+        trigger->ring->triggers[trigger->cell] = NULL;
+        DL_DELETE(triggers, trigger);
+        free(trigger);
+    }
     for (uint32_t i = 0; i < replay->n; i++)
         description_unref(replay->ops[i].description);
     free(replay);
@@ -74,11 +87,11 @@ void ring_close(struct ring *ring) {
     for (size_t slot = 0; slot < RING_SLOTS; slot++)
         description_unref(TAKE(ring->slots[slot]));
     error_set(&error, ERROR_ABORTED, "the connection has been closed");
-    for (size_t cell = 0; cell < RING_CELLS; cell++) {
-        replay_free(TAKE(ring->replays[cell]));
+    while (ring->replays)
+        replay_free(ring->replays);
+    for (size_t cell = 0; cell < RING_CELLS; cell++)
         if (ring->calls[cell])
             call_abandon(ring->calls[cell], &error);
-    }
 }
 
 void ring_free(struct ring *ring) {
@@ -115,17 +128,22 @@ struct rounds ring_rounds(struct ring *ring, uint32_t cell) {
     return (struct rounds){&ring->memory->cells[cell], wake_client, ring};
 }
 
-void ring_notify(struct ring *ring, const char *method, json_t *params) {
+void ring_notify(const struct call *call, const char *method, json_t *params) {
+    struct ring *ring = call->connection->ring;
+    json_object_set_new(params, "cell", json_integer(call->cell));
+    if (call->replay)
+        json_object_set_new(params, "replay", json_uint(call->replay));
     connection_send(ring->connection,
                     json_pack("{ss ss so}", "jsonrpc", "2.0", "method", method, "params", params),
                     -1);
     atomic_store(&ring->memory->notices, ++ring->notices);
 }
 
-void ring_release_cell(struct ring *ring, uint32_t cell, const struct error *error) {
+void ring_release_cell(const struct call *call, const struct error *error) {
+    struct ring *ring = call->connection->ring;
+    int64_t cell = call->cell;
     if (error)
-        ring_notify(ring, "failure",
-                    json_pack("{si so}", "cell", cell, "error", error_to_json(error)));
+        ring_notify(call, "failure", json_pack("{so}", "error", error_to_json(error)));
     ring->calls[cell] = NULL;
     atomic_store_explicit(&ring->memory->cells[cell].done, error ? CELL_FAILED : CELL_FINISHED,
                           memory_order_release);
@@ -140,17 +158,21 @@ static void give_up(struct ring *ring, const struct error *error) {
     shutdown(ring->connection->channel.fd, SHUT_RDWR);
 }
 
+/* replay is NULL for an entry of the ring. */
 static void start(struct ring *ring, struct description *description, const uint64_t *offsets,
-                  uint32_t cell, uint32_t n_in_cell, enum origin origin, uint64_t armed_at) {
+                  uint32_t cell, uint32_t n_in_cell, const struct replay *replay) {
     struct call *call = cell < RING_CELLS ? ring->calls[cell] : NULL;
     struct error error;
 
     if (!call || call->n_added == call->n_ops)
         call = call_new(ring->connection, NULL, cell, n_in_cell, &error);
-    if (call)
-        call_start(call, description, offsets, origin, armed_at);
-    else
+    if (!call) {
         give_up(ring, &error);
+        return;
+    }
+    call->replay = replay ? replay->id : 0;
+    call_start(call, description, offsets, replay ? ORIGIN_REPLAY : ORIGIN_RING,
+               replay ? replay->armed_at : UINT64_MAX);
 }
 
 static void start_entry(struct ring *ring, const volatile struct ring_entry *entry) {
@@ -168,7 +190,7 @@ static void start_entry(struct ring *ring, const volatile struct ring_entry *ent
         offsets[role] = description->operands[role].offset;
     offsets[ROLE_SEND] = entry->send_offset;
     offsets[ROLE_RECV] = entry->recv_offset;
-    start(ring, description, offsets, entry->cell, n_ops, ORIGIN_RING, UINT64_MAX);
+    start(ring, description, offsets, entry->cell, n_ops, NULL);
 }
 
 bool ring_drain(struct ring *ring) {
@@ -196,17 +218,36 @@ bool ring_drain(struct ring *ring) {
     return true;
 }
 
-static bool poll_replay(const struct replay *replay) {
-    struct ring *ring = replay->ring;
-    _Atomic uint32_t *word = &ring->memory->cells[replay->trigger].replay;
+static struct replay *find_replay(const struct ring *ring, uint32_t id) {
+    struct replay *replay = NULL;
+    if (ring)
+        HASH_FIND(hh, ring->replays, &id, sizeof(id), replay);
+    return replay;
+}
 
-    if (!atomic_load(word) || ring->is_closed)
+static bool poll_trigger(const struct trigger *trigger) {
+    struct ring *ring = trigger->ring;
+    _Atomic uint32_t *word = &ring->memory->cells[trigger->cell].replay;
+    uint32_t id = atomic_load(word);
+
+    if (!id || ring->is_closed)
+        return false;
+    /* An entry that still waits for its line may have been written before the graph was launched.
+     */
+    ring_drain(ring);
+    if (atomic_load(&ring->memory->entries[ring->consumed % RING_ENTRIES].sequence) ==
+        ring->consumed + 1)
         return false;
     atomic_store(word, 0);
-    ring_drain(ring);
-    for (uint32_t i = 0; i < replay->n && !ring->is_closed; i++)
+    const struct replay *replay = find_replay(ring, id);
+    if (!replay) {
+        struct error error;
+        error_set(&error, ERROR_INVALID, "replay %u is not armed", id);
+        give_up(ring, &error);
+    }
+    for (uint32_t i = 0; replay && i < replay->n && !ring->is_closed; i++)
         start(ring, replay->ops[i].description, NULL, (uint32_t)replay->ops[i].description->cell,
-              replay->ops[i].n_in_cell, ORIGIN_REPLAY, replay->armed_at);
+              replay->ops[i].n_in_cell, replay);
     return true;
 }
 
@@ -220,7 +261,7 @@ static bool fall_asleep(struct ring *ring) {
 
 bool rings_poll(void) {
     struct ring *ring, *next;
-    struct replay *replay;
+    struct trigger *trigger;
     bool progress = false;
 
     DL_FOREACH_SAFE(awake_rings, ring, next) {
@@ -229,8 +270,8 @@ bool rings_poll(void) {
             progress = true;
         }
     }
-    DL_FOREACH(replays, replay)
-        progress |= poll_replay(replay);
+    DL_FOREACH(triggers, trigger)
+        progress |= poll_trigger(trigger);
     return progress;
 }
 
@@ -242,7 +283,7 @@ bool rings_sleep(void) {
 }
 
 bool rings_have_replays(void) {
-    return replays;
+    return triggers;
 }
 
 bool ring_open_command(struct command *command, struct error *error) {
@@ -309,38 +350,46 @@ static bool describe_replay(struct replay *replay, struct ring *ring, json_t *op
     return true;
 }
 
+static struct trigger *trigger_for(struct ring *ring, uint32_t cell) {
+    struct trigger **trigger = &ring->triggers[cell];
+    if (!*trigger && (*trigger = malloc(sizeof(**trigger)))) {
+        **trigger = (struct trigger){.ring = ring, .cell = cell};
+        DL_APPEND(triggers, *trigger);
+    }
+    return *trigger;
+}
+
 bool replay_arm_command(struct command *command, struct error *error) {
     const struct params *params = &command->params;
     struct ring *ring = command->connection->ring;
 
     if (!check_index(ring, "trigger", params->trigger, RING_CELLS, error))
         return false;
-    if (ring->replays[params->trigger])
-        return error_set(error, ERROR_EXISTS, "that \"trigger\" is armed already");
+    if (find_replay(ring, (uint32_t)params->replay))
+        return error_set(error, ERROR_EXISTS, "that \"replay\" is armed already");
     struct replay *replay =
         calloc(1, sizeof(*replay) + json_array_size(params->ops) * sizeof(replay->ops[0]));
     if (!replay)
         return error_no_memory(error);
-    if (!describe_replay(replay, ring, params->ops, error)) {
+    if (describe_replay(replay, ring, params->ops, error) &&
+        !(replay->trigger = trigger_for(ring, (uint32_t)params->trigger)))
+        error_no_memory(error);
+    if (!replay->trigger) {
         replay_free(replay);
         return false;
     }
-    replay->ring = ring;
-    replay->trigger = (uint32_t)params->trigger;
+    replay->trigger->n_replays++;
+    replay->id = (uint32_t)params->replay;
     replay->armed_at = requests_so_far();
-    ring->replays[params->trigger] = replay;
-    DL_APPEND(replays, replay);
+    HASH_ADD(hh, ring->replays, id, sizeof(replay->id), replay);
     return command_answer(command, json_object());
 }
 
 bool replay_disarm_command(struct command *command, struct error *error) {
-    struct ring *ring = command->connection->ring;
-    uint64_t trigger = command->params.trigger;
-
-    if (!check_index(ring, "trigger", trigger, RING_CELLS, error))
-        return false;
-    if (!ring->replays[trigger])
-        return error_set(error, ERROR_NOT_FOUND, "that \"trigger\" is not armed");
-    replay_free(TAKE(ring->replays[trigger]));
+    struct replay *replay =
+        find_replay(command->connection->ring, (uint32_t)command->params.replay);
+    if (!replay)
+        return error_set(error, ERROR_NOT_FOUND, "that \"replay\" is not armed");
+    replay_free(replay);
     return command_answer(command, json_object());
 }

@@ -19,9 +19,10 @@ bool ring_claim_cell(struct ring *ring, uint64_t cell, struct call *call, struct
 struct rounds ring_rounds(struct ring *ring, uint32_t cell);
 
 /* Releases the stream that waits on the cell. error is NULL on success. */
-void ring_release_cell(struct ring *ring, uint32_t cell, const struct error *error);
+void ring_release_cell(const struct call *call, const struct error *error);
 
-void ring_notify(struct ring *ring, const char *method, json_t *params);
+/* About a call with a cell, which is added to the parameters. */
+void ring_notify(const struct call *call, const char *method, json_t *params);
 
 bool rings_poll(void); /* true if anything was started */
 

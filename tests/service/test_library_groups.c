@@ -297,8 +297,7 @@ static void threads_of_one_client_split_by_colour_and_key(void **state) {
     assert_ranks_are((coll_group *[]){ranks[1].child, ranks[3].child}, 2);
 }
 
-/* The library starts a repeated operation through the ring and a new one through the socket. */
-static void a_seat_has_one_order_over_ring_and_socket(void **state) {
+static void a_seat_has_one_order_over_new_and_repeated_operations(void **state) {
     enum {
         N_OPERATIONS = 60
     };
@@ -319,7 +318,7 @@ static void a_seat_has_one_order_over_ring_and_socket(void **state) {
             assert_delivers(post_recv(peer, 0, 0), *inputs[i]);
         assert_succeeds(coll_group_wait(group));
     }
-    assert_in_range(daemon_number(colld, "operations.from_ring"), 1, 2 * N_OPERATIONS - 1);
+    assert_int_equal(daemon_number(colld, "operations.from_ring"), 2 * N_OPERATIONS);
 }
 
 int main(void) {
@@ -341,7 +340,7 @@ int main(void) {
         CASE(a_subgroup_has_the_options_of_its_parent),
         CASE(survivors_shrink_a_broken_group),
         CASE(threads_of_one_client_split_by_colour_and_key),
-        CASE(a_seat_has_one_order_over_ring_and_socket),
+        CASE(a_seat_has_one_order_over_new_and_repeated_operations),
     };
     return cmocka_run_group_tests_name("library_groups", cases, NULL, NULL);
 }

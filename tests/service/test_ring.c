@@ -142,18 +142,18 @@ static void a_replay_runs_each_time_that_it_is_triggered(void **state) {
     struct cell *cell = &client.ring->cells[2];
     struct region input = region_new(client.member, 1, POISON);
     assert_ok(call(client.member->wire, "replay.arm",
-                   "{'trigger': 2, 'ops': [{'method': 'send', 'params': %s}]}",
+                   "{'replay': 7, 'trigger': 2, 'ops': [{'method': 'send', 'params': %s}]}",
                    send_params(input, ", 'cell': 2")));
     for (int word = 0; word < 3; word++) {
         input.words[0] = word;
         atomic_store(&cell->done, 0);
         atomic_store(&cell->ready, 1);
-        atomic_store(&cell->replay, 1);
+        atomic_store(&cell->replay, 7);
         assert_delivers(post_recv(peer, 0, 0), word);
         assert_int_equal(outcome_of(&client, 2), CELL_FINISHED);
     }
-    assert_ok(call(client.member->wire, "replay.disarm", "{'trigger': 2}"));
-    assert_kind(call(client.member->wire, "replay.disarm", "{'trigger': 2}"), "not_found");
+    assert_ok(call(client.member->wire, "replay.disarm", "{'replay': 7}"));
+    assert_kind(call(client.member->wire, "replay.disarm", "{'replay': 7}"), "not_found");
     assert_int_equal(daemon_number(colld, "operations.replayed"), 3);
 }
 
