@@ -1,0 +1,66 @@
+/* Copies between the application's memory and staging. Each row of the grid takes one segment. */
+#include "ipc/cell.h"
+#include "libclient/src/gpu/copy.h"
+
+template <int N> struct segments { copy_segment at[N]; };
+
+union chunk {
+    uint4 whole;
+    char bytes[COPY_CHUNK_BYTES];
+};
+
+static __device__ bool is_whole(const char *address, uint64_t left) {
+    return left >= COPY_CHUNK_BYTES && (uintptr_t)address % COPY_CHUNK_BYTES == 0;
+}
+
+/* Staging is written from outside this context, so no cached copy of it will do. */
+static __device__ chunk load(const char *from, uint64_t left) {
+    chunk data = {};
+    if (is_whole(from, left)) {
+        data.whole = __ldcv((const uint4 *)from);
+        return data;
+    }
+#pragma unroll
+    for (unsigned i = 0; i < COPY_CHUNK_BYTES; i++)
+        if (i < left)
+            data.bytes[i] = __ldcv(from + i);
+    return data;
+}
+
+static __device__ void store(char *to, uint64_t left, chunk data) {
+    if (is_whole(to, left)) {
+        *(uint4 *)to = data.whole;
+        return;
+    }
+#pragma unroll
+    for (unsigned i = 0; i < COPY_CHUNK_BYTES; i++)
+        if (i < left)
+            to[i] = data.bytes[i];
+}
+
+static __device__ void copy(copy_guard guard, copy_segment segment) {
+    uint64_t at = ((uint64_t)blockIdx.x * COPY_THREADS + threadIdx.x) * COPY_CHUNK_BYTES;
+    uint64_t stride = (uint64_t)gridDim.x * COPY_THREADS * COPY_CHUNK_BYTES;
+
+    /* Both of these may cross the bus, so they travel together. */
+    uint32_t done = guard.done && threadIdx.x == 0 ? __ldcv(guard.done) : CELL_FINISHED;
+    chunk data = at < segment.bytes ? load(segment.from + at, segment.bytes - at) : chunk{};
+    if (!__syncthreads_and(done >= guard.round && done <= CELL_FINISHED))
+        return;
+    while (at < segment.bytes) {
+        store(segment.to + at, segment.bytes - at, data);
+        at += stride;
+        if (at < segment.bytes)
+            data = load(segment.from + at, segment.bytes - at);
+    }
+}
+
+extern "C" __global__ void colld_copy_few(copy_guard guard,
+                                          const __grid_constant__ segments<FEW_SEGMENTS> list) {
+    copy(guard, list.at[blockIdx.y]);
+}
+
+extern "C" __global__ void colld_copy_many(copy_guard guard,
+                                           const __grid_constant__ segments<MANY_SEGMENTS> list) {
+    copy(guard, list.at[blockIdx.y]);
+}

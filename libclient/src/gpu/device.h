@@ -1,0 +1,61 @@
+/* The application's CUDA contexts, as one client uses them. */
+#pragma once
+
+#include "ipc/cuda_driver.h"
+#include "libclient/src/gpu/gpu.h"
+
+struct kernels {
+    CUfunction copy_few, copy_many;
+};
+
+struct device {
+    struct device *next;
+    coll_client *client;
+    CUcontext context;
+    unsigned long long id; /* a context's address is used again, and this is not */
+    CUdevice ordinal;
+    struct uuid_text uuid;
+    struct kernels kernels;
+    CUdeviceptr cells;
+    bool has_pinned_cells;
+    CUevent probe; /* never recorded; asking about it shows a fault of the context */
+};
+
+/* Devices and lanes last as long as the client. */
+struct gpu_state {
+    struct device *devices;
+    struct lane *lanes;
+    struct export *exports, *exports_by_key;
+    struct replay *replays;
+    uint32_t last_replay;
+    unsigned n_replay_lanes;
+
+    pthread_t sweeper;
+    pthread_cond_t closing;
+    bool is_closing;
+};
+
+/* The context of a stream, for memory of that device or of ANY_DEVICE. */
+struct device *device_for(coll_client *client, CUstream stream, int ordinal, struct error *error);
+
+/* False once the application has reset the device. */
+bool device_is_alive(const struct device *device);
+
+/* Pins shared memory and gives its address on the device. */
+bool device_pin(void *memory, size_t size, CUdeviceptr *address, bool *is_newly_pinned,
+                struct error *error);
+
+/* Starts the thread that lets go of what the application has finished with. */
+bool sweeper_start(coll_client *client, struct gpu_state *state, struct error *error);
+
+bool context_enter(CUcontext context);
+void context_leave(const bool *was_pushed);
+CUstreamCaptureMode capture_mode_relax(void);
+void capture_mode_restore(CUstreamCaptureMode *mode);
+
+/* Until the end of the block, the context is current. */
+#define IN_CONTEXT(context) CLEANUP(context_leave) const bool pushed_ = context_enter(context)
+
+/* Until the end of the block, no capture of any thread objects to the library's own calls. */
+#define BESIDE_CAPTURES \
+    CLEANUP(capture_mode_restore) CUstreamCaptureMode mode_ = capture_mode_relax()

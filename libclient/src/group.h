@@ -1,0 +1,65 @@
+/* A seat in a group, and what the library knows of its epoch. */
+#pragma once
+
+#include "libclient/src/client.h"
+
+struct coll_group {
+    _Atomic unsigned refs; /* the handle, operations and graphs */
+    coll_client *client;
+    uint64_t id;
+    json_t *seat; /* holds the strings */
+    const char *name, *gpu, *gpu_uuid;
+    uint32_t rank, size, local_rank;
+    int *parent_ranks;
+
+    _Atomic uint64_t timeout_ms;
+    coll_route route;
+    uint64_t staging_bytes;
+
+    _Atomic uint64_t epoch, completed;
+    bool is_seated;                /* false once it has left, or been replaced */
+    const struct error *error;     /* what has broken its epoch */
+    const struct error *unclaimed; /* another failure, which the next wait reports */
+    struct flight *flights;        /* that are not settled */
+    _Atomic unsigned n_flights;
+    struct flight *held_back;
+    struct footprint footprint; /* of its pumped flights */
+
+    _Atomic unsigned n_replays;       /* captured submissions whose graphs are alive */
+    struct lane *_Atomic replay_lane; /* from its first capture on */
+
+    struct household *household;
+    coll_group *house_prev, *house_next;
+    _Atomic pthread_t thread;    /* the last to join or submit */
+    const void *_Atomic device;  /* the context that it last used */
+    _Atomic uint64_t submission; /* the serial of its latest on a stream */
+    coll_group *prev, *next;     /* in the client */
+};
+
+bool group_check(const coll_group *group, struct error *error);
+
+static inline coll_group *group_ref(coll_group *group) {
+    group->refs++;
+    return group;
+}
+
+void group_unref(coll_group *group);
+
+/* {"group": ..., "rank": ...} with `more`, which it takes over; NULL if that is. */
+json_t *group_params(const coll_group *group, json_t *more);
+
+/* A handle for a seat that colld has granted, with the options of `like`. Takes over the seat. */
+coll_group *group_adopt(coll_client *client, json_t *seat, const coll_group *like,
+                        struct error *error);
+
+/* The rest is locked. */
+
+/* Fails with what would fail an operation that was submitted now. */
+bool group_is_usable(const coll_group *group, struct error *error);
+
+void group_note_break(coll_group *group, const struct error *error);
+void group_note_unclaimed_failure(coll_group *group, const struct error *error);
+
+/* Breaks the epoch over an operation that the library will not submit, and adds the rank and the
+ * epoch to the error. */
+void group_refuse(coll_group *group, struct error *error);

@@ -1,0 +1,81 @@
+#include "libclient/src/household.h"
+
+#include <string.h>
+#include <uthash.h>
+#include <utlist.h>
+
+struct household {
+    coll_group *groups;
+    _Atomic unsigned n_groups;
+    UT_hash_handle hh;
+    char name[];
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct household *households;
+
+bool household_enter(coll_group *group) {
+    struct household *household;
+    coll_group *other;
+
+    HOLD(&lock);
+    HASH_FIND_STR(households, group->name, household);
+    if (!household) {
+        if (!(household = calloc(1, sizeof(*household) + strlen(group->name) + 1)))
+            return false;
+        memcpy(household->name, group->name, strlen(group->name));
+        HASH_ADD_STR(households, name, household);
+        if (!household->hh.tbl) {
+            free(household);
+            return false;
+        }
+    }
+    DL_FOREACH2(household->groups, other, house_next)
+        if (other->client == group->client && other->rank == group->rank)
+            other->is_seated = false;
+    DL_APPEND2(household->groups, group, house_prev, house_next);
+    household->n_groups++;
+    group->household = household;
+    return true;
+}
+
+void household_leave(coll_group *group) {
+    HOLD(&lock);
+    struct household *household = TAKE(group->household);
+    DL_DELETE2(household->groups, group, house_prev, house_next);
+    if (--household->n_groups == 0) {
+        HASH_DEL(households, household);
+        free(household);
+    }
+}
+
+enum company household_company(const struct task *task) {
+    const coll_group *group = task->group, *other;
+    enum method method = task->operation.method;
+    enum company company = COMPANY_NONE;
+
+    if (!group->household || group->household->n_groups == 1 || method == METHOD_PUBLISH)
+        return company;
+    HOLD(&lock);
+    DL_FOREACH2(group->household->groups, other, house_next) {
+        if (other->rank == group->rank || other->submission == group->submission ||
+            (other->device && other->device != group->device) ||
+            (methods[method].family == FAMILY_PAIR && other->rank != task->operation.root))
+            continue;
+        if (method != METHOD_FETCH && !other->n_flights &&
+            pthread_equal(other->thread, pthread_self()))
+            return COMPANY_IDLE;
+        company = COMPANY_ACTIVE;
+    }
+    return company;
+}
+
+void households_before_fork(void) {
+    pthread_mutex_lock(&lock);
+}
+
+void households_after_fork(bool in_child) {
+    if (in_child)
+        households = NULL;
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,24 @@
+/* The seats of one group that this process holds, through whichever clients.
+ *
+ * A context's streams share hardware queues, so a stream that waits for another seat of the process
+ * can block the very stream that it waits for. */
+#pragma once
+
+#include "libclient/src/group.h"
+
+/* Locked. A handle of the same client and rank must be of a destroyed group, and loses its seat. */
+bool household_enter(coll_group *group);
+void household_leave(coll_group *group);
+
+enum company {
+    COMPANY_NONE,
+    COMPANY_ACTIVE,
+    COMPANY_IDLE /* a seat has submitted nothing, and was last used by the calling thread */
+};
+
+/* Whether the operation needs a seat of this process that is not part of its submission and may be
+ * using the same context. */
+enum company household_company(const struct task *task);
+
+void households_before_fork(void);
+void households_after_fork(bool in_child);
