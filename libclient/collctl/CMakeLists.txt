@@ -1,0 +1,17 @@
+# The method of measuring, which the peers in tests/bench share.
+add_library(bench_method STATIC
+  method/arena.c method/measure.c method/pattern.c method/sizes.c method/team.c)
+target_link_libraries(bench_method PUBLIC collclient PRIVATE m)
+if(COLLD_HAVE_GPU)
+  # The static runtime opens the driver on first use, so collctl starts where there is none.
+  target_sources(bench_method PRIVATE method/device.cu)
+  set_target_properties(bench_method PROPERTIES CUDA_RUNTIME_LIBRARY Static)
+else()
+  target_sources(bench_method PRIVATE method/device_absent.c)
+endif()
+
+add_executable(collctl
+  main.c groups.c query.c status.c table.c
+  bench/command.c bench/control.c bench/even.c bench/operation.c bench/options.c bench/rank.c
+  bench/report.c bench/sparse.c bench/uneven.c bench/values.c)
+target_link_libraries(collctl PRIVATE bench_method collclient PkgConfig::JANSSON PkgConfig::SMARTCOLS)

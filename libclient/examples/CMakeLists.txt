@@ -1,0 +1,17 @@
+add_executable(demo-rank demo_rank.c)
+target_link_libraries(demo-rank PRIVATE collclient)
+if(COLLD_HAVE_GPU)
+  target_compile_definitions(demo-rank PRIVATE WITH_CUDA)
+  target_link_libraries(demo-rank PRIVATE CUDA::cudart_static)
+endif()
+
+foreach(example weights resume)
+  add_executable(example-${example} ${example}.c)
+  target_link_libraries(example-${example} PRIVATE collclient)
+  if(COLLD_TESTS)
+    enable_testing()
+    add_test(NAME example-${example} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test-examples.sh
+                                             ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${example})
+    set_tests_properties(example-${example} PROPERTIES TIMEOUT 120)
+  endif()
+endforeach()

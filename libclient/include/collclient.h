@@ -126,11 +126,11 @@ typedef enum coll_route {
 } coll_route;
 
 typedef struct coll_join_options {
-    size_t size;          /* sizeof(coll_join_options); 0 or NULL below means the default */
-    const char *gpu;      /* the rank's GPU, by UUID or by the name that colld gives it */
-    const char *job;      /* ranks with different labels never pair */
-    const char *worker;   /* a name for the member, unique in the group */
-    uint64_t timeout_ms;  /* the deadline of each operation; by default the daemon's */
+    size_t size;         /* sizeof(coll_join_options); 0 or NULL below means the default */
+    const char *gpu;     /* the rank's GPU, by UUID or by the name that colld gives it */
+    const char *job;     /* ranks with different labels never pair */
+    const char *worker;  /* a name for the member, unique in the group */
+    uint64_t timeout_ms; /* the deadline of each operation; by default the daemon's */
     coll_route route;
     size_t staging_bytes; /* stage at most this much at a time */
 } coll_join_options;

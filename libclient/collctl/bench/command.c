@@ -1,0 +1,133 @@
+/* collctl bench, in the parent: places the ranks, starts them, and removes their groups. It never
+ * touches CUDA and holds no connection while it forks. */
+#include <err.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "bench.h"
+#include "ipc/spin.h"
+#include "libclient/collctl/method/device.h"
+
+#define CLEAN_UP_SECONDS 5
+
+static json_t *find_gpu(const json_t *gpus, const char *name) {
+    json_t *gpu;
+    size_t i;
+
+    json_array_foreach(gpus, i, gpu)
+        if (strcmp(text_at(gpu, "name"), name) == 0 || strcmp(text_at(gpu, "uuid"), name) == 0)
+            return gpu;
+    return NULL;
+}
+
+static bool is_ready(const json_t *gpu) {
+    return strcmp(text_at(gpu, "state"), "ready") == 0;
+}
+
+static void append_ready_gpus(json_t *chosen, const json_t *gpus) {
+    json_t *gpu;
+    size_t i;
+
+    json_array_foreach(gpus, i, gpu)
+        if (is_ready(gpu))
+            json_array_append(chosen, gpu);
+}
+
+static bool append_named_gpus(json_t *chosen, const json_t *gpus, const char *names) {
+    AUTO_FREE char *copy = strdup(names);
+
+    for (char *rest = copy; rest;) {
+        const char *name = strsep(&rest, ",");
+        json_t *gpu = find_gpu(gpus, name);
+        if (!is_ready(gpu)) {
+            warnx("colld has no GPU '%s' that is ready; see collctl status", name);
+            return false;
+        }
+        json_array_append(chosen, gpu);
+    }
+    return true;
+}
+
+/* Decides on the memory, and gives neighbouring ranks the same GPU. */
+static bool place_ranks(struct bench *bench) {
+    const struct bench_options *options = bench->options;
+    const json_t *gpus = json_object_get(bench->status, "gpus");
+    json_auto_t *chosen = json_array();
+
+    if (!options->gpus)
+        append_ready_gpus(chosen, gpus);
+    else if (!append_named_gpus(chosen, gpus, options->gpus))
+        return false;
+    size_t n_gpus = MIN(json_array_size(chosen), options->ranks);
+
+    bench->memory = options->memory;
+    if (bench->memory == MEMORY_DEFAULT)
+        bench->memory =
+            options->gpus || (n_gpus > 0 && device_is_supported()) ? MEMORY_GPU : MEMORY_HOST;
+    if (bench->memory != MEMORY_GPU)
+        return true;
+    if (n_gpus == 0) {
+        warnx("colld has no GPU that is ready; try --memory host");
+        return false;
+    }
+    for (size_t rank = 0; rank < options->ranks; rank++)
+        bench->gpus[rank] = json_array_get(chosen, rank * n_gpus / options->ranks);
+    return true;
+}
+
+static void give_up_on_daemon(int signal_number) {
+    static const char message[] = "collctl: colld does not answer; the bench's groups remain\n";
+    ssize_t written = write(STDERR_FILENO, message, sizeof(message) - 1);
+    (void)written;
+    _exit(EXIT_NO_DAEMON);
+}
+
+static void remove_group(coll_client *client, const char *name) {
+    coll_status status = coll_group_destroy(client, name);
+    if (status != COLL_OK && status != COLL_NOT_FOUND)
+        warnx("cannot remove the group %s: %s", name, coll_last_error());
+}
+
+static void remove_groups(const struct bench *bench) {
+    coll_client *client;
+
+    signal(SIGALRM, give_up_on_daemon);
+    alarm(CLEAN_UP_SECONDS);
+    if (coll_connect(bench->invocation->socket, &client) == COLL_OK) {
+        for (int color = 0; color < SPLIT_COLORS; color++) {
+            char name[sizeof(bench->group) + 16];
+            snprintf(name, sizeof(name), "%s/%d", bench->group, color);
+            remove_group(client, name);
+        }
+        remove_group(client, bench->group);
+        coll_disconnect(client);
+    }
+    alarm(0);
+}
+
+static int run(struct bench *bench) {
+    size_t max_rows = __builtin_popcountll(bench->options->operations) * bench->options->sizes.n;
+
+    bench->rows = team_share(sizeof(struct rows) + max_rows * sizeof(struct row));
+    /* Containers that share a daemon can have the same pid. */
+    snprintf(bench->group, sizeof(bench->group), "collctl-bench-%d-%06x", (int)getpid(),
+             (unsigned)(now_ns() & 0xffffff));
+    report_heading(bench);
+
+    int status = team_run((int)bench->options->ranks, bench_run_rank, bench);
+    remove_groups(bench);
+    if (report_end(bench, status == EXIT_SUCCESS))
+        return EXIT_SUCCESS;
+    return status == EXIT_NO_DAEMON ? status : EXIT_REFUSED;
+}
+
+int command_bench(const struct invocation *invocation) {
+    struct bench bench = {invocation, &bench_options};
+
+    int status = query(invocation, "status", NULL, &bench.status);
+    if (status == EXIT_SUCCESS)
+        status = place_ranks(&bench) ? run(&bench) : EXIT_REFUSED;
+    json_decref(bench.status);
+    return status;
+}

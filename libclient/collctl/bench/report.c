@@ -1,0 +1,120 @@
+/* The results, as a table that grows row by row or as one JSON text at the end. */
+#include "bench.h"
+
+/* A row in the terms of nccl-tests. */
+struct description {
+    const char *type;
+    const char *redop;
+    int root;
+    double algbw; /* GB/s */
+    double busbw;
+};
+
+static double traffic_factor(enum traffic traffic, double ranks) {
+    switch (traffic) {
+    case TRAFFIC_SHARES:
+        return (ranks - 1) / ranks;
+    case TRAFFIC_SHARES_TWICE:
+        return 2 * (ranks - 1) / ranks;
+    case TRAFFIC_EACH_PEER:
+        return ranks - 1;
+    default:
+        return 1;
+    }
+}
+
+static struct description describe(const struct bench_options *options, const struct row *row) {
+    const struct operation *operation = row->operation;
+    const char *redops[] = {
+        [OPERATOR_NONE] = "none",
+        [OPERATOR_CHOSEN] = coll_op_name(options->op),
+        [OPERATOR_SUM] = "sum",
+        [OPERATOR_SCALED_SUM] = "mulsum",
+    };
+    double algbw = (double)row->size / row->measurement.time_us / 1e3;
+
+    return (struct description){
+        .type = operation->plan ? coll_dtype_name(options->dtype) : "none",
+        .redop = redops[operation->operator_use],
+        .root = operation->has_root ? (int)options->root : -1,
+        .algbw = algbw,
+        .busbw = algbw * traffic_factor(operation->traffic, (double)options->ranks),
+    };
+}
+
+void report_heading(const struct bench *bench) {
+    static const char columns[] = "# %-15s %12s %11s %11s %6s %4s %11s %8s %8s %7s %7s\n";
+
+    if (bench->invocation->json)
+        return;
+    printf("# colld %s on %s: %zu ranks, %s memory, route %s\n", text_at(bench->status, "version"),
+           text_at(bench->status, "node"), bench->options->ranks, memory_name(bench->memory),
+           route_name(bench->options->route));
+    for (size_t rank = 0; rank < bench->options->ranks && bench->gpus[rank]; rank++)
+        printf("#   rank %zu on %s: %s\n", rank, text_at(bench->gpus[rank], "name"),
+               text_at(bench->gpus[rank], "model"));
+    puts("#");
+    printf(columns, "operation", "size", "count", "type", "redop", "root", "time", "algbw", "busbw",
+           "#wrong", "iters");
+    printf(columns, "", "(B)", "(elements)", "", "", "", "(us)", "(GB/s)", "(GB/s)", "", "");
+}
+
+void report_row(const struct bench *bench, const struct row *row) {
+    struct description description = describe(bench->options, row);
+
+    if (bench->invocation->json)
+        return;
+    printf("%-17s %12zu %11zu %11s %6s %4d %11.2f %8.2f %8.2f %7zu %7zu\n", row->operation->name,
+           row->size, row->count, description.type, description.redop, description.root,
+           row->measurement.time_us, description.algbw, description.busbw, row->measurement.wrong,
+           row->measurement.iterations);
+    fflush(stdout);
+}
+
+static json_t *row_to_json(const struct bench_options *options, const struct row *row) {
+    struct description description = describe(options, row);
+    json_t *object = json_object();
+
+    json_object_set_new(object, "operation", json_string(row->operation->name));
+    json_object_set_new(object, "size", json_integer((json_int_t)row->size));
+    json_object_set_new(object, "count", json_integer((json_int_t)row->count));
+    json_object_set_new(object, "type", json_string(description.type));
+    json_object_set_new(object, "redop", json_string(description.redop));
+    json_object_set_new(object, "root", json_integer(description.root));
+    json_object_set_new(object, "time_us", json_real(row->measurement.time_us));
+    json_object_set_new(object, "algbw", json_real(description.algbw));
+    json_object_set_new(object, "busbw", json_real(description.busbw));
+    json_object_set_new(object, "wrong", json_integer((json_int_t)row->measurement.wrong));
+    json_object_set_new(object, "iterations",
+                        json_integer((json_int_t)row->measurement.iterations));
+    return object;
+}
+
+static void print_as_json(const struct bench *bench, bool ok) {
+    json_t *gpus = json_array(), *rows = json_array();
+
+    for (size_t rank = 0; rank < bench->options->ranks && bench->gpus[rank]; rank++)
+        json_array_append_new(gpus, json_string(text_at(bench->gpus[rank], "name")));
+    for (size_t i = 0; i < bench->rows->n; i++)
+        json_array_append_new(rows, row_to_json(bench->options, &bench->rows->at[i]));
+
+    json_auto_t *report =
+        json_pack("{sb si ss ss so so}", "ok", ok, "ranks", (int)bench->options->ranks, "memory",
+                  memory_name(bench->memory), "route", route_name(bench->options->route), "gpus",
+                  gpus, "rows", rows);
+    print_json(report);
+}
+
+bool report_end(const struct bench *bench, bool finished) {
+    size_t wrong = 0;
+
+    for (size_t i = 0; i < bench->rows->n; i++)
+        wrong += bench->rows->at[i].measurement.wrong;
+    bool ok = finished && wrong == 0;
+
+    if (bench->invocation->json)
+        print_as_json(bench, ok);
+    else
+        printf("# Wrong values: %zu %s\n", wrong, ok ? "OK" : finished ? "FAILED" : "UNFINISHED");
+    return ok;
+}

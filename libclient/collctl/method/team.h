@@ -1,0 +1,35 @@
+/* The processes of one benchmark. They agree on numbers through memory of their own, so what is
+ * being measured never takes part in measuring it. */
+#pragma once
+
+#include <stddef.h>
+
+#include "protocol/util.h"
+
+#define TEAM_MAX_RANKS 256
+
+struct team {
+    int rank;
+    int size;
+    /* Waits for all ranks, and gives each the values of all. */
+    void (*all_gather)(struct team *team, double own, double *values);
+};
+
+/* Forks the ranks, so the caller must have neither threads nor a CUDA context. Returns once all are
+ * gone: 0, the exit status of the first that failed, or 1 if one was killed or the caller was asked
+ * to stop. The first failure kills the other ranks, and so does the caller's death. */
+int team_run(int size, void (*rank_main)(struct team *team, void *context), void *context);
+
+/* Zeroed memory that ranks forked later share with the caller. It is never freed. */
+void *team_share(size_t bytes);
+
+void team_barrier(struct team *team);
+double team_max(struct team *team, double own);
+double team_sum(struct team *team, double own);
+
+/* Ends the process without exit handlers, which could wait for a stream that is held. Only the
+ * first rank to fail is heard. */
+void team_fail(int status, const char *format, ...) PRINTF(2, 3) __attribute__((noreturn));
+
+/* calloc that fails the team instead of returning NULL. */
+void *team_allocate(size_t count, size_t size);
