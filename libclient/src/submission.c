@@ -100,6 +100,7 @@ bool submission_launch(struct submission *submission, struct error *error) {
 
 /* Locked. Gives up a submission of which nothing has been started. */
 static void refuse(struct submission *submission, struct error *error) {
+    error->written = false;
     struct error cause = *error;
     struct task *task, *next;
 

@@ -74,8 +74,8 @@ static void lose_daemon(coll_client *client) {
     pthread_mutex_lock(&client->lock);
 
     error_set(&error, ERROR_UNAVAILABLE, "colld has gone away");
-    error.written = true;
     client->error = error_keep(&error);
+    error.written = true; /* nobody is left to say otherwise */
     ring_abandon(&client->ring);
     flights_fail_unfinished(client, &error);
     requests_poll_watched(client);

@@ -236,7 +236,8 @@ void call_finish(struct call *call) {
 struct outcome call_finish_failed(struct call *call, coll_status status, unsigned ranks) {
     struct outcome outcome = seat_wait(call->seat);
     require_failure(outcome, status, ranks);
-    if (outcome.written)
+    /* Without colld, the library cannot know. */
+    if (outcome.written && status != COLL_UNAVAILABLE)
         complain("the output is said to have changed in: %s", outcome.message);
     expect_unchanged(call);
     check_buffers(call);
