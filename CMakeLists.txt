@@ -42,7 +42,7 @@ find_path(UTHASH_INCLUDE_DIR uthash.h REQUIRED)
 
 set(COLLD_HAVE_GPU OFF)
 if(COLLD_GPU)
-  find_package(CUDAToolkit 12.2 QUIET)
+  find_package(CUDAToolkit 12.4 QUIET)
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
   find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
   if(CUDAToolkit_FOUND AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
@@ -60,7 +60,7 @@ if(COLLD_HAVE_GPU)
   target_include_directories(nccl SYSTEM INTERFACE ${NCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
   target_link_libraries(nccl INTERFACE ${NCCL_LIBRARY})
 else()
-  message(STATUS "Leaving out colld-gpu, which needs the CUDA Toolkit (12.2 or later) and NCCL; "
+  message(STATUS "Leaving out colld-gpu, which needs the CUDA Toolkit (12.4 or later) and NCCL; "
                  "host memory works without it")
 endif()
 

@@ -23,6 +23,9 @@ struct cell {
     alignas(64) _Atomic uint32_t done; /* rounds that colld has finished, or a CELL_ outcome */
     /* The client's own. Streams wait on both words as one, so that this releases them for good. */
     _Atomic uint32_t abandoned;
+    /* Set by colld while it expects the operation to wait for other ranks or for a GPU. Otherwise a
+     * kernel may keep its GPU for a result that is only microseconds away. */
+    _Atomic uint32_t takes_long;
 };
 
 struct ring_entry {

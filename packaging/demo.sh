@@ -24,7 +24,7 @@ choose_memory() {
         say "There is no GPU here, so the demo uses host memory."
     elif [[ ! -x $bin/colld-gpu ]]; then
         say "There is a GPU, but colld-gpu was not built, so the demo uses host memory."
-        echo "To use the GPU, install the CUDA Toolkit (12.2 or later) and NCCL, and run this again."
+        echo "To use the GPU, install the CUDA Toolkit (12.4 or later) and NCCL, and run this again."
         echo "In NVIDIA's apt repository they are cuda-toolkit, libnccl2 and libnccl-dev."
     else
         memory=gpu

@@ -35,7 +35,7 @@ extern const char *const memory_names[];
     X(GROUPS, groups, ARRAY, 0, INT32_MAX)              \
     X(HANDLE, handle, STRING, 0, 0)                     \
     X(HEIGHT, height, UINT, 0, INT64_MAX)               \
-    X(HOST_THREADS, host_threads, UINT, 1, 256)         \
+    X(HOST_THREADS, host_threads, UINT, 1, 64)          \
     X(ID, id, ANY, 0, 0)                                \
     X(JOB, job, NAME, 0, 0)                             \
     X(KEY, key, INT, INT32_MIN, INT32_MAX)              \

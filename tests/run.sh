@@ -37,7 +37,7 @@ echo
 if ! has_gpu; then
     echo "There is no GPU here, so the GPU suites were not run."
 elif [[ ! -x $build/bin/colld-gpu ]]; then
-    echo "The GPU suites were not run: they need the CUDA Toolkit (12.2 or later) and NCCL."
+    echo "The GPU suites were not run: they need the CUDA Toolkit (12.4 or later) and NCCL."
 fi
 tally cases '^\[ RUN' '^\[ +OK' '^\[ +SKIPPED' "$build/cases.log"
 verdict='^ *[0-9]+/[0-9]+ +Test +#[0-9]+: '

@@ -225,6 +225,16 @@ static void admit_pair(struct epoch *epoch, struct request *request) {
     }
     request->state = REQUEST_WAITING;
     DL_APPEND2(pair->requests, request, queue_prev, queue_next);
+    request_foretell(request, true);
+}
+
+static void encourage_last_rank(const struct epoch *epoch) {
+    uint32_t rank = 0;
+    while (epoch->collectives[rank])
+        rank++;
+    const struct member *member = epoch->group->seats[rank].member;
+    if (member && member->pending)
+        request_foretell(member->pending, false);
 }
 
 static void admit_collective(struct epoch *epoch, struct request *request) {
@@ -234,6 +244,16 @@ static void admit_collective(struct epoch *epoch, struct request *request) {
     DL_APPEND2(*queue, request, queue_prev, queue_next);
     if (epoch->n_ranks_waiting == epoch->group->size)
         match_start(epoch->collectives, epoch->group->size);
+    else if (epoch->n_ranks_waiting == epoch->group->size - 1)
+        encourage_last_rank(epoch);
+}
+
+void epoch_expect(struct epoch *epoch, const struct request *request) {
+    bool is_last = epoch->n_ranks_waiting == epoch->group->size - 1 &&
+                   !epoch->collectives[request->member->rank];
+    if (!is_last && request_family(request) != FAMILY_PAIR &&
+        request_family(request) != FAMILY_VALUE)
+        request_foretell(request, true);
 }
 
 void epoch_admit(struct epoch *epoch, struct request *request) {

@@ -33,6 +33,8 @@ struct epoch *epoch_get(struct group *group, uint64_t number, struct error *erro
 struct epoch *epoch_ref(struct epoch *epoch);
 void epoch_unref(struct epoch *epoch);
 
+/* For a request whose data is not ready: foretells whether other ranks will hold it up. */
+void epoch_expect(struct epoch *epoch, const struct request *request);
 void epoch_admit(struct epoch *epoch, struct request *request);
 
 /* Takes a waiting request out of matching. */

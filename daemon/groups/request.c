@@ -38,6 +38,8 @@ void request_submit(struct request *request, uint64_t armed_at) {
     member_enqueue(member, request, armed_at);
     if (request->epoch->error)
         request_cancel(request, request->epoch->error);
+    else if (!request_is_ready(request))
+        epoch_expect(request->epoch, request);
 }
 
 void request_finish(struct request *request, const struct error *error, bool written) {

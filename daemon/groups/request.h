@@ -61,6 +61,11 @@ static inline bool request_is_ready(const struct request *request) {
     return !request->rounds.cell || atomic_load(&request->rounds.cell->ready);
 }
 
+static inline void request_foretell(const struct request *request, bool takes_long) {
+    if (request->rounds.cell)
+        atomic_store_explicit(&request->rounds.cell->takes_long, takes_long, memory_order_relaxed);
+}
+
 /* Requests match only within a lane: one for all collectives, and one for each pair and tag. */
 uint64_t request_lane(const struct request *request);
 

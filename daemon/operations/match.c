@@ -135,6 +135,8 @@ bool match_run(struct match *match, struct job *job, bool is_output, struct erro
     match->job = job;
     match->job_is_output = is_output;
     match->busy = true;
+    for (uint32_t i = 0; job->transfer.gpus && i < match->n; i++)
+        request_foretell(match->requests[i], true);
     scheduler_add(job);
     return true;
 }

@@ -4,7 +4,7 @@
  * A transfer is a set of flows. A flow folds one or all of the sources into one or all of the
  * targets: fold within each place, exchange between places, fan out within each place. Host memory
  * in a flow with GPU memory crosses the bridge, pinned memory that colld and the workers share, and
- * is folded on a GPU in its rank's turn. So a rank's route never changes the result. */
+ * is folded on a GPU in its rank's turn. So routes can be mixed at will. */
 #pragma once
 
 #include "daemon/plan/steps.h"

@@ -8,6 +8,7 @@
 enum step_kind {
     STEP_COPY,  /* if there is a cell, only once colld has finished round `value` well */
     STEP_WRITE, /* `value` to the word at `to` */
+    STEP_OFFER, /* round `value` of the cell, and stay on the GPU a little for `bytes` of work */
     STEP_WAIT   /* until colld is past round `value` of the cell, or gone */
 };
 

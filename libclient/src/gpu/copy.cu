@@ -13,17 +13,16 @@ static __device__ bool is_whole(const char *address, uint64_t left) {
     return left >= COPY_CHUNK_BYTES && (uintptr_t)address % COPY_CHUNK_BYTES == 0;
 }
 
-/* Staging is written from outside this context, so no cached copy of it will do. */
 static __device__ chunk load(const char *from, uint64_t left) {
     chunk data = {};
     if (is_whole(from, left)) {
-        data.whole = __ldcv((const uint4 *)from);
+        data.whole = *(const uint4 *)from;
         return data;
     }
 #pragma unroll
     for (unsigned i = 0; i < COPY_CHUNK_BYTES; i++)
         if (i < left)
-            data.bytes[i] = __ldcv(from + i);
+            data.bytes[i] = from[i];
     return data;
 }
 
@@ -39,8 +38,8 @@ static __device__ void store(char *to, uint64_t left, chunk data) {
 }
 
 static __device__ void copy(copy_guard guard, copy_segment segment) {
-    uint64_t at = ((uint64_t)blockIdx.x * COPY_THREADS + threadIdx.x) * COPY_CHUNK_BYTES;
-    uint64_t stride = (uint64_t)gridDim.x * COPY_THREADS * COPY_CHUNK_BYTES;
+    uint64_t at = ((uint64_t)blockIdx.x * blockDim.x + threadIdx.x) * COPY_CHUNK_BYTES;
+    uint64_t stride = (uint64_t)gridDim.x * blockDim.x * COPY_CHUNK_BYTES;
 
     /* Both of these may cross the bus, so they travel together. */
     uint32_t done = guard.done && threadIdx.x == 0 ? __ldcv(guard.done) : CELL_FINISHED;
@@ -55,12 +54,37 @@ static __device__ void copy(copy_guard guard, copy_segment segment) {
     }
 }
 
-extern "C" __global__ void colld_copy_few(copy_guard guard,
-                                          const __grid_constant__ segments<FEW_SEGMENTS> list) {
-    copy(guard, list.at[blockIdx.y]);
+static __device__ uint64_t now_ns() {
+    uint64_t time;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+    return time;
 }
 
-extern "C" __global__ void colld_copy_many(copy_guard guard,
-                                           const __grid_constant__ segments<MANY_SEGMENTS> list) {
+static __device__ void give_signal(copy_signal signal) {
+    if (!signal.word)
+        return;
+    __syncthreads();
+    if (threadIdx.x != 0)
+        return;
+    __threadfence_system();
+    *(volatile uint32_t *)signal.word = signal.value;
+    for (uint64_t start = now_ns(); now_ns() - start < signal.patience_ns;) {
+        uint4 words = __ldcv((const uint4 *)signal.done);
+        if (words.x >= signal.value || words.y || words.z)
+            break;
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(MOST_COPY_THREADS)
+    colld_copy_few(copy_guard guard, copy_signal signal,
+                   const __grid_constant__ segments<FEW_SEGMENTS> list) {
     copy(guard, list.at[blockIdx.y]);
+    give_signal(signal);
+}
+
+extern "C" __global__ void __launch_bounds__(MOST_COPY_THREADS)
+    colld_copy_many(copy_guard guard, copy_signal signal,
+                    const __grid_constant__ segments<MANY_SEGMENTS> list) {
+    copy(guard, list.at[blockIdx.y]);
+    give_signal(signal);
 }

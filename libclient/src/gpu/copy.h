@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#define COPY_THREADS 256
+#define MOST_COPY_THREADS 1024
 #define COPY_CHUNK_BYTES 16
 
 /* A launch takes longer the larger its arguments are, so there is a kernel for each of these. */
@@ -20,4 +20,14 @@ struct copy_segment {
 struct copy_guard {
     const uint32_t *done;
     uint32_t round;
+};
+
+/* Unless `word` is NULL, a kernel of one block writes it when it has copied. It then stays for up
+ * to `patience_ns` while colld is about to finish that round: a stream that has to wait gives the
+ * GPU to another process, and getting it back takes far longer. */
+struct copy_signal {
+    uint32_t *word;
+    const uint32_t *done; /* followed by `abandoned` and `takes_long` */
+    uint32_t value;
+    uint32_t patience_ns;
 };

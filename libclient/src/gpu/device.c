@@ -72,6 +72,9 @@ static bool prepare(struct device *device, struct error *error) {
     struct ring_memory *memory = device->client->ring.memory;
     IN_CONTEXT(device->context);
     return cuda_check(cuda.cuCtxGetDevice(&device->ordinal), "identify the GPU", error) &&
+           cuda_check(cuda.cuDeviceGetAttribute(&device->is_under_mps,
+                                                CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device->ordinal),
+                      "identify the GPU", error) &&
            cuda_device_uuid(device->ordinal, &device->uuid, error) && load_kernels(device, error) &&
            cuda_check(cuda.cuEventCreate(&device->probe, CU_EVENT_DISABLE_TIMING),
                       "create an event", error) &&

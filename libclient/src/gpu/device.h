@@ -15,6 +15,7 @@ struct device {
     unsigned long long id; /* a context's address is used again, and this is not */
     CUdevice ordinal;
     struct uuid_text uuid;
+    int is_under_mps;
     struct kernels kernels;
     CUdeviceptr cells;
     bool has_pinned_cells;

@@ -127,9 +127,14 @@ static bool queue_offers(struct journey *journey, struct leg *leg, struct error 
     FOR_EACH_FLIGHT(flight, journey, leg)
         for (uint32_t i = 0; i < flight->n_tasks; i++)
             staging_copy_in(flight->tasks[i], 0, true);
-    FOR_EACH_FLIGHT(flight, journey, leg)
-        script_write(flight->script, &flight->cell->ready, 1);
     replays_write_triggers(journey, leg);
+    FOR_EACH_FLIGHT(flight, journey, leg) {
+        if (leg->slot_payload && !flight->sibling)
+            script_add(flight->script,
+                       (struct step){STEP_OFFER, 1, flight->cell, .bytes = leg->slot_payload});
+        else
+            script_write(flight->script, &flight->cell->ready, 1);
+    }
     /* Every `ready` of every leg comes before any wait; one leg's go in a batch with its waits. */
     return journey->n_legs == 1 || lane_run(leg->lane, leg->stream, error);
 }

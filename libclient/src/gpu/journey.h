@@ -11,6 +11,7 @@ struct leg {
     CUstream stream;
     CUgraph graph; /* that is being captured, or NULL */
     cuuint64_t capture_id;
+    uint64_t slot_payload; /* 0 unless it goes through the slot */
 };
 
 struct journey {

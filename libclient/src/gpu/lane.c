@@ -135,19 +135,20 @@ void lanes_reclaim(coll_client *client) {
     }
 }
 
-struct region *lane_slot(struct lane *lane, struct error *error) {
-    struct region *on_host = &lane->slot_on_host;
+struct region *lane_slot(struct lane *lane, uint64_t size, struct error *error) {
+    struct slot *slot = &lane->slots[size > SMALL_SLOT_BYTES];
     CUdeviceptr address;
 
-    if (lane->slot.base)
-        return &lane->slot;
+    if (slot->on_gpu.base)
+        return &slot->on_gpu;
+    size = size > SMALL_SLOT_BYTES ? LARGE_SLOT_BYTES : SMALL_SLOT_BYTES;
     IN_CONTEXT(lane->device->context);
-    if ((!on_host->base &&
-         !region_create(lane->device->client, on_host, "colld-slot", SLOT_BYTES, error)) ||
-        !device_pin(on_host->base, SLOT_BYTES, &address, &(bool){false}, error))
+    if ((!slot->on_host.base &&
+         !region_create(lane->device->client, &slot->on_host, "colld-slot", size, error)) ||
+        !device_pin(slot->on_host.base, size, &address, &(bool){false}, error))
         return NULL;
-    lane->slot = (struct region){(char *)address, SLOT_BYTES, on_host->buffer};
-    return &lane->slot;
+    slot->on_gpu = (struct region){(char *)address, size, slot->on_host.buffer};
+    return &slot->on_gpu;
 }
 
 struct region *lane_staging(struct lane *lane, struct error *error) {
@@ -190,12 +191,16 @@ static void free_memory(struct lane *lane) {
         IN_CONTEXT(lane->device->context);
         if (lane->staging.base)
             cuda.cuMemFree((uintptr_t)lane->staging.base);
-        if (lane->slot.base)
-            cuda.cuMemHostUnregister(lane->slot_on_host.base);
+        if (lane->verdict)
+            cuda.cuMemFree(lane->verdict);
+        for (size_t i = 0; i < ARRAY_LENGTH(lane->slots); i++)
+            if (lane->slots[i].on_gpu.base)
+                cuda.cuMemHostUnregister(lane->slots[i].on_host.base);
         for (enum lane_event event = 0; event < N_EVENTS && lane->events[event]; event++)
             cuda.cuEventDestroy(lane->events[event]);
     }
-    region_unmap(&lane->slot_on_host);
+    for (size_t i = 0; i < ARRAY_LENGTH(lane->slots); i++)
+        region_unmap(&lane->slots[i].on_host);
 }
 
 void lane_free(struct lane *lane, bool keeps_memory) {

@@ -5,10 +5,9 @@
 #include "libclient/src/gpu/device.h"
 #include "libclient/src/script.h"
 
-/* Up to this payload, copying through the host is quicker than switching to colld-gpu's context.
- * The slot holds such an input and its output. */
-#define SLOT_PAYLOAD_BYTES (256 * KiB)
-#define SLOT_BYTES (2 * SLOT_PAYLOAD_BYTES + 4 * KiB)
+/* A slot holds an input and an output. The small one is quicker to pin. */
+#define SMALL_SLOT_BYTES (132 * KiB)
+#define LARGE_SLOT_BYTES (2052 * KiB)
 #define GPU_STAGING_BYTES (64 * MiB)
 
 /* A capture has at most one flight with windows, one on values and one other for each seat. */
@@ -31,8 +30,12 @@ struct lane {
     bool is_busy;
     unsigned long long stream_id;
 
-    struct region slot, staging; /* made when they are first needed */
-    struct region slot_on_host;
+    /* Made when they are first needed: */
+    struct slot {
+        struct region on_host, on_gpu;
+    } slots[2];
+    struct region staging;
+    CUdeviceptr verdict; /* a copy of a `done` word */
     CUevent events[N_EVENTS];
 
     /* A seat's graphs share one lane, since they run one after another. */
@@ -53,7 +56,7 @@ void lane_return(struct lane *lane);
 struct lane *lane_for_replays(coll_group *group, struct device *device, struct error *error);
 
 /* NULL with an error if it cannot be made. */
-struct region *lane_slot(struct lane *lane, struct error *error);
+struct region *lane_slot(struct lane *lane, uint64_t size, struct error *error);
 struct region *lane_staging(struct lane *lane, struct error *error);
 
 /* Hands the script to the stream, and empties it. */

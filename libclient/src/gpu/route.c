@@ -28,6 +28,14 @@ static uint64_t payload_of(const struct task *task) {
                task->arrays[ROLE_RECV].bytes + task->arrays[ROLE_RECV_ROWS].bytes);
 }
 
+/* The payload up to which the host's slot is quicker than switching to colld-gpu's context. Each
+ * rank's copies add to the first, and MPS takes the cost out of the second. */
+static uint64_t slot_threshold(const struct task *task, const struct device *device) {
+    if (device->is_under_mps)
+        return 4 * KiB;
+    return task->operation.size <= 2 ? MiB : MAX(256 * KiB / task->operation.size, 4 * KiB);
+}
+
 static void stage_gpu_arrays(struct task *task) {
     for (enum role role = 0; role < N_ROLES; role++)
         if (task->arrays[role].kind == ARRAY_GPU)
@@ -40,7 +48,7 @@ static uint64_t room_wanted(const struct task *task) {
     return need && may_be_narrowed ? MAX(need, LEAST_ROOM_FOR_WINDOWS) : need;
 }
 
-static bool fits_slot(struct task *tasks, const struct leg *leg) {
+static bool fits_slot(struct task *tasks, struct leg *leg) {
     uint64_t payload = 0, room = 0;
     for (struct task *task = tasks; task; task = task->next) {
         if (task->script != &leg->lane->script)
@@ -48,10 +56,11 @@ static bool fits_slot(struct task *tasks, const struct leg *leg) {
         stage_gpu_arrays(task);
         payload += payload_of(task);
         room += room_wanted(task);
-        if (task->group->route != COLL_ROUTE_AUTO || payload > SLOT_PAYLOAD_BYTES ||
-            room > SLOT_BYTES)
+        if (task->group->route != COLL_ROUTE_AUTO ||
+            payload > slot_threshold(task, leg->lane->device) || room > LARGE_SLOT_BYTES)
             return false;
     }
+    leg->slot_payload = payload;
     return true;
 }
 
@@ -87,7 +96,7 @@ static bool export_arrays(struct task *task, const struct lane *lane, struct err
 
 /* Those that want less than an even share get it, and the others share the rest. */
 static bool share_out(struct task *tasks, struct lane *lane, bool uses_slot, struct error *error) {
-    uint64_t capacity = uses_slot ? SLOT_BYTES : GPU_STAGING_BYTES, total = 0, n = 0;
+    uint64_t capacity = uses_slot ? LARGE_SLOT_BYTES : GPU_STAGING_BYTES, total = 0, n = 0;
     struct task *task;
 
     DL_FOREACH(tasks, task) {
@@ -98,7 +107,7 @@ static bool share_out(struct task *tasks, struct lane *lane, bool uses_slot, str
     }
     if (!n)
         return true;
-    struct region *region = uses_slot ? lane_slot(lane, error) : lane_staging(lane, error);
+    struct region *region = uses_slot ? lane_slot(lane, total, error) : lane_staging(lane, error);
     if (!region)
         return false;
 
@@ -193,7 +202,7 @@ bool gpu_register(coll_group *group, struct array *array, struct error *error) {
     if (!lane)
         return false;
     bool succeeded =
-        (group->route != COLL_ROUTE_AUTO || lane_slot(lane, error)) &&
+        (group->route != COLL_ROUTE_AUTO || lane_slot(lane, 2 * MIN(array->bytes, MiB), error)) &&
         (group->route == COLL_ROUTE_STAGED || export_use(lane, array, &array->region, error)) &&
         (array->region || lane_staging(lane, error));
     lane_return(lane);

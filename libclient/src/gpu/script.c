@@ -3,37 +3,100 @@
 #include "libclient/src/gpu/lane.h"
 
 #define MOST_MEMORY_OPS 255 /* CUDA's limit for a batch */
-#define MOST_BLOCKS 2048    /* enough to fill any GPU */
+#define MOST_HOST_READERS 4
+#define MOST_BLOCKS 512 /* enough to fill any GPU */
+
+/* Several times what colld needs for an operation on the host. */
+#define PATIENCE_NS 30000
+#define BYTES_PER_PATIENT_NS 8
 
 static CUdeviceptr on_device(const struct device *device, const volatile void *word) {
     return device->cells + ((uintptr_t)word - (uintptr_t)device->client->ring.memory->cells);
 }
 
-/* These take the steps that they can, and say how many in *n. */
-
-static CUresult run_copies(const struct device *device, CUstream stream, const struct step *steps,
-                           size_t *n) {
+struct launch {
+    struct copy_guard guard;
+    struct copy_signal signal;
+    unsigned n_segments, n_blocks, n_threads;
     struct copy_segment segments[MANY_SEGMENTS];
-    struct copy_guard guard = {0};
-    uint64_t longest = 0;
-    size_t i = 0;
+};
 
+static void launch_shape(struct launch *launch, unsigned n_segments, uint64_t longest) {
+    uint64_t n_chunks = divide_up(MAX(longest, 1), COPY_CHUNK_BYTES);
+    launch->guard = (struct copy_guard){0};
+    launch->signal = (struct copy_signal){0};
+    launch->n_segments = MAX(n_segments, 1);
+    launch->n_threads = (unsigned)MIN(n_chunks, MOST_COPY_THREADS);
+    launch->n_blocks =
+        (unsigned)MIN(divide_up(n_chunks, MOST_COPY_THREADS), MOST_BLOCKS / launch->n_segments);
+}
+
+static CUresult launch_run(const struct device *device, CUstream stream, struct launch *launch) {
+    return cuda.cuLaunchKernel(
+        launch->n_segments <= FEW_SEGMENTS ? device->kernels.copy_few : device->kernels.copy_many,
+        launch->n_blocks, launch->n_segments, 1, launch->n_threads, 1, 1, 0, stream,
+        (void *[]){&launch->guard, &launch->signal, launch->segments}, NULL);
+}
+
+/* Reads of one host word queue up at a microsecond each, so many blocks read a copy of it. */
+static CUresult copy_guard_to_gpu(struct lane *lane, CUstream stream, struct copy_guard *guard) {
+    struct launch launch;
+    CUresult result =
+        lane->verdict ? CUDA_SUCCESS : cuda.cuMemAlloc(&lane->verdict, sizeof(uint32_t));
+    if (result != CUDA_SUCCESS)
+        return result;
+    launch_shape(&launch, 1, sizeof(uint32_t));
+    launch.segments[0] =
+        (struct copy_segment){(char *)lane->verdict, (const char *)guard->done, sizeof(uint32_t)};
+    guard->done = (uint32_t *)lane->verdict;
+    return launch_run(lane->device, stream, &launch);
+}
+
+/* A step that a kernel of one block can take along, unless it is the start of a batch anyway. */
+static bool take_signal(const struct device *device, const struct step *step, bool is_last,
+                        struct copy_signal *signal) {
+    if (step->kind == STEP_OFFER)
+        *signal =
+            (struct copy_signal){(uint32_t *)on_device(device, &step->cell->ready),
+                                 (uint32_t *)on_device(device, &step->cell->done), step->value,
+                                 (uint32_t)(PATIENCE_NS + step->bytes / BYTES_PER_PATIENT_NS)};
+    else if (step->kind == STEP_WRITE && is_last)
+        *signal = (struct copy_signal){(uint32_t *)on_device(device, step->to), NULL, step->value};
+    return signal->word;
+}
+
+/* These two take the steps that they can, and say how many in *n. */
+
+static CUresult run_kernel(struct lane *lane, CUstream stream, const struct step *steps,
+                           size_t *n) {
+    const struct device *device = lane->device;
+    struct launch launch;
+    uint64_t longest = 0;
+    unsigned i = 0;
+
+    launch.segments[0] = (struct copy_segment){0};
     for (; i < MIN(*n, MANY_SEGMENTS) && steps[i].kind == STEP_COPY &&
            steps[i].cell == steps->cell && steps[i].value == steps->value;
          i++) {
-        segments[i] = (struct copy_segment){steps[i].to, steps[i].from, steps[i].bytes};
+        launch.segments[i] = (struct copy_segment){steps[i].to, steps[i].from, steps[i].bytes};
         longest = MAX(longest, steps[i].bytes);
     }
-    *n = i;
-    if (steps->cell)
-        guard =
+    launch_shape(&launch, i, longest);
+    if (i && steps->cell)
+        launch.guard =
             (struct copy_guard){(uint32_t *)on_device(device, &steps->cell->done), steps->value};
-    uint64_t n_blocks =
-        MIN(divide_up(longest, (uint64_t)COPY_THREADS * COPY_CHUNK_BYTES), MOST_BLOCKS / MAX(i, 1));
-    return cuda.cuLaunchKernel(i <= FEW_SEGMENTS ? device->kernels.copy_few
-                                                 : device->kernels.copy_many,
-                               (unsigned)n_blocks, (unsigned)i, 1, COPY_THREADS, 1, 1, 0, stream,
-                               (void *[]){&guard, segments}, NULL);
+
+    unsigned n_blocks = launch.n_blocks * launch.n_segments;
+    *n = i +
+         (n_blocks == 1 && i < *n && take_signal(device, &steps[i], i + 1 == *n, &launch.signal));
+    CUresult result = launch.guard.done && n_blocks > MOST_HOST_READERS
+                          ? copy_guard_to_gpu(lane, stream, &launch.guard)
+                          : CUDA_SUCCESS;
+    return result == CUDA_SUCCESS ? launch_run(device, stream, &launch) : result;
+}
+
+static bool needs_kernel(const struct step *step) {
+    return step->kind == STEP_COPY || step->kind == STEP_OFFER;
 }
 
 static CUresult run_memory_ops(const struct device *device, CUstream stream,
@@ -41,7 +104,7 @@ static CUresult run_memory_ops(const struct device *device, CUstream stream,
     CUstreamBatchMemOpParams ops[MOST_MEMORY_OPS];
     size_t i = 0;
 
-    for (; i < MIN(*n, MOST_MEMORY_OPS) && steps[i].kind != STEP_COPY; i++) {
+    for (; i < MIN(*n, MOST_MEMORY_OPS) && !needs_kernel(&steps[i]); i++) {
         if (steps[i].kind == STEP_WRITE)
             ops[i] = (CUstreamBatchMemOpParams){
                 .writeValue = {.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32,
@@ -68,8 +131,8 @@ bool lane_run(struct lane *lane, CUstream stream, struct error *error) {
     IN_CONTEXT(lane->device->context);
     while (step < end) {
         size_t n = (size_t)(end - step);
-        CUresult result = step->kind == STEP_COPY ? run_copies(lane->device, stream, step, &n)
-                                                  : run_memory_ops(lane->device, stream, step, &n);
+        CUresult result = needs_kernel(step) ? run_kernel(lane, stream, step, &n)
+                                             : run_memory_ops(lane->device, stream, step, &n);
         if (!cuda_check(result, "queue the operation on its stream", error))
             return false;
         step += n;
