@@ -9,6 +9,7 @@
 #define MAX_LINE_FDS 253 /* the kernel's SCM_MAX_FD */
 #define MAX_NAME_BYTES 255
 #define MAX_RANKS 4096
+#define MAX_NODES 4096
 #define MAX_BUNDLE_OPS 4096
 #define MAX_FETCH_VALUES 4096
 #define MAX_UNFINISHED_OPS 16384
