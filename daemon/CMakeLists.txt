@@ -1,4 +1,5 @@
 add_subdirectory(combine)
+add_subdirectory(link)
 
 add_library(plan STATIC plan/plan.c plan/steps.c)
 target_link_libraries(plan PUBLIC protocol)

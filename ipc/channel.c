@@ -266,6 +266,10 @@ void channel_queue_wakeup(struct channel *channel) {
         queue_append("\n", 1, &channel->out);
 }
 
+bool channel_queue_text(struct channel *channel, const char *text, size_t size) {
+    return queue_append(text, size, &channel->out) == 0;
+}
+
 bool channel_flush(struct channel *channel) {
     while (channel_unsent(channel)) {
         struct attachment *next = channel->unsent;

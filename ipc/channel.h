@@ -60,6 +60,9 @@ bool channel_take(struct channel *channel, struct line *line);
 bool channel_queue(struct channel *channel, json_t *message, const int *fds, size_t n_fds);
 void channel_queue_wakeup(struct channel *channel);
 
+/* Queues whole lines as they are, without counting them. */
+bool channel_queue_text(struct channel *channel, const char *text, size_t size);
+
 /* Sends what the socket takes. False if the other side is gone. */
 bool channel_flush(struct channel *channel);
 

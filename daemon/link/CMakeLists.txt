@@ -1,0 +1,8 @@
+pkg_check_modules(OPEN_MPI QUIET IMPORTED_TARGET ompi-c)
+if(NOT OPEN_MPI_FOUND)
+  message(STATUS "Leaving out colld-link, which needs Open MPI; a single node works without it")
+  return()
+endif()
+
+add_executable(colld-link ../log.c attach.c batch.c control.c main.c round.c route.c)
+target_link_libraries(colld-link PRIVATE combine ipc PkgConfig::OPEN_MPI)
