@@ -6,7 +6,7 @@ json_t *status_of(struct request request) {
     return call(request.wire, "operation.status", "{'id': %" PRId64 "}", request.id);
 }
 
-static bool matches(const json_t *json, json_t *pattern) {
+bool matches(const json_t *json, json_t *pattern) {
     const char *key;
     size_t index;
     json_t *part;

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <utlist.h>
 
@@ -13,17 +15,43 @@ struct deferred {
     struct deferred *next;
 };
 
+struct cluster cluster;
 struct daemon *colld;
 static struct deferred *deferred;
+static int n_connections;
 
-int fixture_setup(void **state) {
-    colld = daemon_start(HOST_ONLY_CONFIG);
-    return colld ? 0 : -1;
+long number_from_environment(const char *name, long otherwise) {
+    const char *value = getenv(name);
+    return value ? strtol(value, NULL, 10) : otherwise;
 }
 
-/* The daemon goes first, so that it must also exit cleanly with clients and unfinished work. */
+static bool start_nodes(int n_nodes, const char *config) {
+    bool started = true;
+    while (started && cluster.n_nodes < n_nodes)
+        started = cluster_add(&cluster, config);
+    if (!started || (n_nodes > 0 && !cluster_form(&cluster))) {
+        cluster_kill(&cluster);
+        return false;
+    }
+    colld = cluster.nodes[0];
+    n_connections = 0;
+    return true;
+}
+
+int fixture_setup_nodes(int n_nodes) {
+    return start_nodes(n_nodes, HOST_ONLY_CONFIG) ? 0 : -1;
+}
+
+int fixture_setup(void **state) {
+    int n_nodes = (int)number_from_environment("COLLD_TEST_NODES", 1);
+    if (n_nodes > 1 && !cluster_is_possible())
+        exit(EXIT_SKIPPED);
+    return fixture_setup_nodes(n_nodes);
+}
+
+/* The daemons go first, so that they must also exit cleanly with clients and unfinished work. */
 int fixture_teardown(void **state) {
-    bool clean = daemon_stop(TAKE(colld));
+    bool clean = cluster_stop(&cluster);
     struct deferred *entry, *next;
     LL_FOREACH_SAFE(deferred, entry, next) {
         entry->release(entry->object);
@@ -34,9 +62,9 @@ int fixture_teardown(void **state) {
 }
 
 void restart_with(const char *config) {
-    assert_true(daemon_stop(TAKE(colld)));
-    colld = daemon_start(config);
-    assert_non_null(colld);
+    int n_nodes = cluster.n_nodes;
+    assert_true(cluster_stop(&cluster));
+    assert_true(start_nodes(n_nodes, config));
 }
 
 void *defer(void (*release)(void *), void *object) {
@@ -91,19 +119,58 @@ static void release_wire(void *wire) {
     wire_close(wire);
 }
 
-struct wire *connection(void) {
-    struct wire *wire = wire_connect(colld->socket);
+struct wire *connection_to(int node) {
+    struct wire *wire = wire_connect(cluster.nodes[node]->socket);
     assert_non_null(wire);
     return defer(release_wire, wire);
 }
 
+struct wire *connection(void) {
+    return connection_to(n_connections++ % cluster.n_nodes);
+}
+
+struct wire *stranger_to(int node) {
+    enum {
+        NOBODY = 65534
+    };
+    assert_int_equal(chmod(cluster.nodes[node]->directory, 0711), 0);
+    assert_int_equal(chmod(cluster.nodes[node]->socket, 0666), 0);
+    if (geteuid() != 0 || seteuid(NOBODY) != 0)
+        skip();
+    struct wire *wire = connection_to(node);
+    assert_int_equal(seteuid(0), 0);
+    return wire;
+}
+
+int node_of(const struct wire *wire) {
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    assert_int_equal(getsockopt(wire->fd, SOL_SOCKET, SO_PEERCRED, &peer, &size), 0);
+    int node = cluster.n_nodes - 1;
+    while (node > 0 && cluster.nodes[node]->pid != peer.pid)
+        node--;
+    return node;
+}
+
+/* A read sees what has been answered anywhere, and the first is that answer. */
+static void settle_from(int node) {
+    for (int i = 0; cluster.mpirun && i < cluster.n_nodes; i++)
+        json_decref(daemon_ask(cluster.nodes[(node + i) % cluster.n_nodes], "group.list"));
+}
+
+void settle(const struct wire *wire) {
+    settle_from(node_of(wire));
+}
+
 /* A seat is free by the time its connection is no longer counted. */
 void hang_up(struct wire *wire) {
-    AUTO_JSON json_t *before = daemon_status(colld);
-    int64_t remaining = integer_at(before, "connections") - 1;
+    int node = node_of(wire);
+    int64_t remaining = daemon_number(cluster.nodes[node], "connections") - 1;
     close(wire->fd);
     wire->fd = -1;
-    assert_int_equal(daemon_await_number(colld, "connections", remaining, PATIENCE_MS), remaining);
+    assert_int_equal(
+        daemon_await_number(cluster.nodes[node], "connections", remaining, PATIENCE_MS), remaining);
+    settle_from(node);
 }
 
 struct request post(struct wire *wire, const char *method, const char *format, ...) {

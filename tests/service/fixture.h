@@ -1,4 +1,5 @@
-/* A fresh daemon for each case, and requests to it.
+/* A fresh daemon for each case, and requests to it. With COLLD_TEST_NODES=N it is a cluster of N,
+ * whose nodes take the case's connections in turn.
  *
  * Whatever these calls return lives until the case ends, so that a failed assertion leaks nothing.
  * Formats are those of printf(), and in them a single quote stands for JSON's double quote. */
@@ -14,7 +15,7 @@
 
 #include "protocol/util.h"
 #include "tests/support/clock.h"
-#include "tests/support/daemon.h"
+#include "tests/support/cluster.h"
 #include "tests/support/wire.h"
 
 enum {
@@ -27,9 +28,13 @@ enum {
 int fixture_setup(void **state);
 int fixture_teardown(void **state);
 
-extern struct daemon *colld;
+/* The same with this many nodes, whatever the environment says. With 0 the case adds its own. */
+int fixture_setup_nodes(int n_nodes);
 
-/* Replaces the daemon, before the case has connected to it. config may be NULL. */
+extern struct cluster cluster;
+extern struct daemon *colld; /* the first node */
+
+/* Replaces the daemons, before the case has connected to them. config may be NULL. */
 void restart_with(const char *config);
 
 /* Calls release(object) when the case ends, latest first, and returns the object. */
@@ -39,7 +44,17 @@ json_t *keep(json_t *json);
 char *text(const char *format, ...) PRINTF(1, 2);
 json_t *parse(const char *format, ...) PRINTF(1, 2);
 
+long number_from_environment(const char *name, long otherwise);
+
 struct wire *connection(void);
+struct wire *connection_to(int node);
+int node_of(const struct wire *wire);
+
+/* Opens the node's socket to everyone and connects as another user. Skips the case without root. */
+struct wire *stranger_to(int node);
+
+/* Returns once the other nodes know what the connection's node has done so far. */
+void settle(const struct wire *wire);
 
 /* Closes the connection as a killed process does, and returns once colld has noticed. */
 void hang_up(struct wire *wire);

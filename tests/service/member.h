@@ -1,5 +1,5 @@
 /* A client with some registered memory, and the few operations that cases about groups need. They
- * all concern the group "g", and move int64 words. */
+ * move int64 words, and concern the group "g" unless the member has joined another. */
 #pragma once
 
 #include "tests/service/expect.h"
@@ -8,21 +8,27 @@
 
 struct member {
     struct wire *wire;
+    const char *group;
     struct buffer *buffer;
     size_t words_used;
     int64_t epoch; /* that of its join */
 };
 
 struct member *member_new(void);
+struct member *member_on(int node);
 
 /* A new member in that seat. options is more of the join's parameters, each led by a comma. */
 struct member *join_with(int size, int rank, const char *options);
 struct member *join(int size, int rank);
+struct member *join_on(int node, const char *group, int size, int rank);
 void join_all(struct member **members, int size);
 void leave(struct member *member);
 
 json_t *recover(struct member *member);
 json_t *group_info(struct wire *wire);
+
+/* The groups in group.list, without the built-in one. */
+json_t *listed(struct wire *wire);
 
 /* Words of the member's buffer that no earlier operation has used. */
 struct region {
@@ -41,6 +47,16 @@ struct request post_barrier(struct member *member);
 struct request post_sum(struct member *member, int64_t value);
 struct request post_send(struct member *member, int peer, int tag, int64_t value);
 struct request post_recv(struct member *member, int peer, int tag);
+
+enum {
+    FETCH_ROOM = 8 /* words of a fetch's output */
+};
+
+/* words and values are JSON arrays. options is more parameters, each led by a comma. */
+struct request post_publish(struct member *member, const char *name, const char *words);
+json_t *publish(struct member *member, const char *name, const char *words);
+struct request post_fetch(struct member *member, const char *values, const char *options);
+void assert_fetches(struct request fetch, const char *words);
 
 /* The operation succeeds with this output. */
 #define assert_delivers(operation, value)            \

@@ -158,7 +158,7 @@ static void destroying_a_group_aborts_its_operations(void **state) {
     assert_status(barrier(groups[1]), COLL_ABORTED);
     assert_succeeds(coll_group_leave(groups[0]));
     assert_succeeds(coll_group_leave(groups[1]));
-    assert_int_equal(daemon_number(colld, "groups"), 0);
+    assert_int_equal(daemon_number(colld, "groups"), 1);
 }
 
 static void a_stale_handle_does_not_act_for_the_next_group_of_its_name(void **state) {

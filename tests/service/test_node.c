@@ -103,7 +103,7 @@ static json_t *status_at(const char *socket) {
 static void status_describes_an_idle_node(void **state) {
     json_t *reply = status_at(colld->socket);
     assert_result(reply,
-                  "{'version': '%s', 'protocol': 1, 'node': 'test', 'pid': %d, 'groups': 0,"
+                  "{'version': '%s', 'protocol': 1, 'node': 'node0', 'pid': %d, 'groups': 1,"
                   " 'buffers': {'count': 0, 'host_bytes': 0, 'gpu_bytes': 0},"
                   " 'values': {'count': 0, 'bytes': 0}, 'host': {'threads': 2}, 'gpus': [],"
                   " 'communicators': [], 'communicators_created': 0,"
@@ -302,23 +302,15 @@ static void the_socket_is_closed_to_other_users(void **state) {
 }
 
 static void a_group_is_closed_to_other_users_of_an_opened_socket(void **state) {
-    enum {
-        NOBODY = 65534
-    };
     struct member *owner = join(2, 0);
     struct request waiting = post_barrier(owner);
-    assert_int_equal(chmod(colld->directory, 0711), 0);
-    assert_int_equal(chmod(colld->socket, 0666), 0);
-    if (geteuid() != 0 || seteuid(NOBODY) != 0)
-        skip();
-    struct wire *stranger = connection();
-    assert_int_equal(seteuid(0), 0);
+    struct wire *stranger = stranger_to(0);
 
     static const char *const methods[] = {"group.join",    "group.info", "group.abort",
                                           "group.destroy", "value.list", "barrier"};
     for (size_t i = 0; i < ARRAY_LENGTH(methods); i++)
         assert_kind(call(stranger, methods[i], "{'group': 'g'}"), "denied");
-    assert_result(call(stranger, "group.list", "{}"), "{'groups': []}");
+    assert_matches(listed(stranger), "[]");
     assert_waits_for(waiting, "[1]");
 }
 

@@ -18,7 +18,7 @@ struct run {
     unsigned short random[3];
     bool verbose;
     struct model model;
-    struct wire *observer;
+    struct wire *observers[MAX_TEST_NODES];
     struct member *members[MODEL_MAX_RANKS];
     int64_t serials[MODEL_MAX_RANKS], n_members; /* to tell a seat's holders apart */
     bool failed[MODEL_MAX_RANKS];                /* the rank has seen its epoch fail */
@@ -71,16 +71,24 @@ static void check_operation(struct run *run, const struct model_operation *expec
         !succeeded && expected->epoch == run->model.seats[expected->rank].epoch;
 }
 
+static const char *expected_holder(const struct run *run, int rank, int node) {
+    const struct model_seat *seat = &run->model.seats[rank];
+    if (!seat->taken)
+        return "false";
+    if (node_of(run->members[rank]->wire) != node)
+        return "true, 'completed': null";
+    return text("true, 'completed': %d, 'pending': %d", seat->completed,
+                model_unfinished(&run->model, rank));
+}
+
+/* It also lets every node catch up, since the model knows nothing of messages under way. */
 static void check_seats(const struct run *run) {
-    json_t *seats = json_at(group_info(run->observer), "result.seats");
-    for (int rank = 0; rank < run->model.size; rank++) {
-        const struct model_seat *seat = &run->model.seats[rank];
-        const char *holder = seat->taken
-                                 ? text("true, 'completed': %d, 'pending': %d", seat->completed,
-                                        model_unfinished(&run->model, rank))
-                                 : "false";
-        assert_matches(json_array_get(seats, rank), "{'rank': %d, 'epoch': %d, 'taken': %s}", rank,
-                       seat->epoch, holder);
+    for (int node = 0; node < cluster.n_nodes; node++) {
+        const char *seats = "";
+        for (int rank = 0; rank < run->model.size; rank++)
+            seats = text("%s%s{'rank': %d, 'epoch': %d, 'taken': %s}", seats, rank ? ", " : "",
+                         rank, run->model.seats[rank].epoch, expected_holder(run, rank, node));
+        assert_spreads(group_info(run->observers[node]), "{'result': {'seats': [%s]}}", seats);
     }
 }
 
@@ -190,7 +198,7 @@ static void step_abort(struct run *run, int rank) {
 
 static void step_abort_all(struct run *run, int rank) {
     trace(run, rank, "has an outsider abort");
-    assert_ok(call(run->observer, "group.abort", "{'group': 'g'}"));
+    assert_ok(call(run->observers[rank % cluster.n_nodes], "group.abort", "{'group': 'g'}"));
     model_break_all(&run->model, "aborted");
 }
 
@@ -271,18 +279,14 @@ static void assert_ranks_converge(struct run *run) {
     }
 }
 
-static long number_from_environment(const char *name, long otherwise) {
-    const char *value = getenv(name);
-    return value ? strtol(value, NULL, 10) : otherwise;
-}
-
 static void run_seed(long seed, bool verbose) {
     struct run *run = defer(free, calloc(1, sizeof *run));
     assert(run);
     memcpy(run->random, (unsigned short[]){0x330e, seed, seed >> 16}, sizeof run->random);
     run->verbose = verbose;
     run->model.size = 2 + (int)(seed % (MODEL_MAX_RANKS - 1));
-    run->observer = connection();
+    for (int node = 0; node < cluster.n_nodes; node++)
+        run->observers[node] = connection_to(node);
     for (int step = 0; step < N_STEPS; step++) {
         take_random_step(run);
         compare(run);
@@ -291,8 +295,9 @@ static void run_seed(long seed, bool verbose) {
     assert_ranks_converge(run);
 
     step_end_job(run, 0);
-    assert_ok(call(run->observer, "group.destroy", "{'group': 'g'}"));
-    hang_up(run->observer);
+    assert_ok(call(run->observers[0], "group.destroy", "{'group': 'g'}"));
+    for (int node = 0; node < cluster.n_nodes; node++)
+        hang_up(run->observers[node]);
 }
 
 static long current_seed;

@@ -214,8 +214,8 @@ static void a_bad_command_is_named_and_changes_nothing(void **state) {
         for (const struct bad_field *bad = bad_commands[i].fields; bad->name; bad++)
             n_wrong += !is_refused_by_name(member, &bad_commands[i], bad);
     assert_int_equal(n_wrong, 0);
-    assert_result(call(member->wire, "group.list", "{}"),
-                  "{'groups': [{'group': 'g', 'members': 1, 'epoch': 1, 'broken': false}]}");
+    assert_matches(listed(member->wire),
+                   "[{'group': 'g', 'members': 1, 'epoch': 1, 'broken': false}]");
     assert_waits_for(waiting, "[1]");
 }
 

@@ -8,10 +8,10 @@ static void joining_creates_the_group_and_waits_for_nobody(void **state) {
     assert_result(call(wire, "group.join", "{'group': 'g', 'size': 3, 'rank': 1}"),
                   "{'group': 'g', 'rank': 1, 'size': 3, 'local_rank': 1, 'epoch': 1,"
                   " 'gpu': null, 'parent': null, 'parent_ranks': null}");
-    assert_result(call(wire, "group.list", "{}"),
-                  "{'groups': [{'group': 'g', 'size': 3, 'members': 1, 'owner': %u, 'epoch': 1,"
-                  " 'broken': false}]}",
-                  getuid());
+    assert_matches(listed(wire),
+                   "[{'group': 'g', 'size': 3, 'members': 1, 'owner': %u, 'epoch': 1,"
+                   " 'broken': false}]",
+                   getuid());
 }
 
 static void a_taken_seat_or_another_size_exists(void **state) {

@@ -121,7 +121,7 @@ static void a_split_is_an_operation_that_must_match(void **state) {
     struct request split = post_split(join(2, 0), ", 'color': 0");
     assert_kind(reply_to(post_barrier(join(2, 1))), "mismatch");
     assert_kind(reply_to(split), "mismatch");
-    assert_int_equal(daemon_number(colld, "groups"), 1);
+    assert_int_equal(daemon_number(colld, "groups"), 2);
 }
 
 static void the_ranks_of_a_split_must_agree_on_its_name(void **state) {

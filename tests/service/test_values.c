@@ -1,35 +1,6 @@
 /* Published values over the bare socket. */
 #include "tests/service/member.h"
 
-enum {
-    ROOM = 8 /* words of a fetch's output */
-};
-
-static struct request post_publish(struct member *member, const char *name, const char *words) {
-    return post(member->wire, "value.publish",
-                "{'group': 'g', 'name': '%s', 'send': %s, 'count': %zu, 'dtype': 'int64'}", name,
-                region_of(member, words).json, json_array_size(parse("%s", words)));
-}
-
-static json_t *publish(struct member *member, const char *name, const char *words) {
-    return reply_to(post_publish(member, name, words));
-}
-
-/* options is more parameters, each led by a comma. */
-static struct request post_fetch(struct member *member, const char *values, const char *options) {
-    struct region output = region_new(member, ROOM, POISON);
-    struct request request = post(member->wire, "value.fetch",
-                                  "{'group': 'g', 'values': %s, 'recv': %s, 'capacity': %zu %s}",
-                                  values, output.json, ROOM * sizeof(int64_t), options);
-    request.output = output.words;
-    return request;
-}
-
-static void assert_fetches(struct request fetch, const char *words) {
-    assert_ok(reply_to(fetch));
-    assert_written(fetch.output, ROOM, words);
-}
-
 static void values_outlive_their_publishers_and_come_in_the_order_asked(void **state) {
     struct member *first = join(3, 0), *second = join_with(3, 1, ", 'worker': 'trainer'");
     assert_result(publish(first, "v", "[1, 2]"), "{'version': 1}");
@@ -44,7 +15,7 @@ static void values_outlive_their_publishers_and_come_in_the_order_asked(void **s
                   "{'rank': 1, 'worker': 'trainer', 'name': 'v', 'version': 1, 'dtype': 'int64',"
                   " 'count': 1, 'offset': 0},"
                   "{'rank': 0, 'worker': null, 'count': 2, 'offset': 8}]}");
-    assert_written(fetch.output, ROOM, "[3, 1, 2]");
+    assert_written(fetch.output, FETCH_ROOM, "[3, 1, 2]");
 }
 
 static void a_sparse_value_comes_with_its_rows_first(void **state) {
@@ -57,7 +28,7 @@ static void a_sparse_value_comes_with_its_rows_first(void **state) {
     struct request fetch = post_fetch(member, "[{'rank': 0, 'name': 'v'}]", "");
     assert_result(reply_to(fetch), "{'values': [{'count': 4, 'height': 9, 'width': 2, 'rows': 2,"
                                    " 'rows_offset': 0, 'offset': 16}]}");
-    assert_written(fetch.output, ROOM, "[7, 7, 1, 2, 3, 4]");
+    assert_written(fetch.output, FETCH_ROOM, "[7, 7, 1, 2, 3, 4]");
 }
 
 static void a_fetch_waits_for_the_version_that_it_asks_for(void **state) {

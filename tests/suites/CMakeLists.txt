@@ -10,10 +10,26 @@ if(TARGET colld-gpu)
   add_dependencies(test_operations colld-gpu)
 endif()
 
+# add_scenarios(NAME MEMORY PLACEMENT SUITE...)
+function(add_scenarios name memory placement)
+  list(TRANSFORM ARGN APPEND / OUTPUT_VARIABLE patterns)
+  add_test(NAME ${name}.${placement} COMMAND test_operations ${placement} ${patterns})
+  set_tests_properties(${name}.${placement} PROPERTIES
+                       LABELS ${memory} RESOURCE_LOCK ${memory} SKIP_RETURN_CODE 77 TIMEOUT 300)
+endfunction()
+
 foreach(memory host gpu)
   foreach(suite ${${memory}_suites})
-    add_test(NAME ${suite}.${memory} COMMAND test_operations ${memory} ${suite}/)
-    set_tests_properties(${suite}.${memory} PROPERTIES
-                         LABELS ${memory} RESOURCE_LOCK ${memory} SKIP_RETURN_CODE 77 TIMEOUT 300)
+    add_scenarios(${suite} ${memory} ${memory} ${suite})
   endforeach()
+endforeach()
+
+# A cluster is slow to start, so its suites run together.
+foreach(placement host-interleaved host-blocked host-uneven)
+  add_scenarios(all host ${placement} ${host_suites})
+endforeach()
+foreach(placement gpu-pair gpu-lopsided gpu-mixed)
+  add_scenarios(data gpu ${placement} dense sparse values)
+  add_scenarios(order gpu ${placement} order bundles requests one_process graphs)
+  add_scenarios(faults gpu ${placement} buffers errors deaths)
 endforeach()

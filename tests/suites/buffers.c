@@ -106,7 +106,7 @@ static void a_new_allocation_at_an_old_address_is_not_the_old_one(void) {
     if (!gpu)
         reallocate_and_run(seat, MEMORY_COLL_ALLOC);
     for (size_t i = 0; gpu && i < ARRAY_LENGTH(mapped_gpu_kinds); i++)
-        reallocate_and_run(seat, mapped_gpu_kinds[i]);
+        reallocate_and_run(seat, self.on_gpu ? mapped_gpu_kinds[i] : MEMORY_COLL_ALLOC);
 }
 
 static void vmm_ranges_may_span_several_allocations(void) {
@@ -187,6 +187,6 @@ const struct scenario buffers_scenarios[] = {
     SCENARIO(a_new_allocation_at_an_old_address_is_not_the_old_one, "aa", STYLE_PLAIN),
     SCENARIO(vmm_ranges_may_span_several_allocations, "aa", STYLE_NO_COPY),
     SCENARIO(vmm_ranges_may_span_several_allocations, "aa", STYLE_BARE, GPU_ONLY),
-    SCENARIO(counts_and_offsets_are_64_bit, "aa", STYLE_PLAIN),
+    SCENARIO(counts_and_offsets_are_64_bit, "aa", STYLE_PLAIN, HUGE_PAYLOAD),
     {0},
 };

@@ -21,10 +21,11 @@ static void a_thousand_tensors_take_a_few_launches(void) {
     AUTO_SEAT struct seat *seat = seat_take_own(0);
     struct call *calls[N_TENSORS];
     new_tensors(seat, calls);
-    int64_t launches = gpu ? status_number("gpus.0.launches") : 0;
+    bool on_one_gpu = gpu && !self.across_places;
+    int64_t launches = on_one_gpu ? status_number("gpus.0.launches") : 0;
     calls_start(calls, N_TENSORS, true);
     calls_finish(calls, N_TENSORS);
-    if (gpu)
+    if (on_one_gpu)
         require_between(status_number("gpus.0.launches") - launches, self.style != STYLE_PLAIN,
                         A_FEW_LAUNCHES);
     calls_free(calls, N_TENSORS);
@@ -40,7 +41,7 @@ static void a_thousand_single_calls_give_the_same_bits(void) {
 }
 
 static void run_random_bundles(bool only_some_ranks_bundle) {
-    for (int round = 0; round < (self.across_workers ? 2 : 6); round++) {
+    for (int round = 0; round < (self.across_places ? 2 : 6); round++) {
         AUTO_SEAT struct seat *seat = seat_take_own(round);
         seat->max_bytes = MIN(seat->max_bytes, 384 * KiB);
         struct call *calls[12];

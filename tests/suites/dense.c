@@ -21,18 +21,23 @@ static void run_random_rounds(int n_rounds) {
 
 static void random_operations_match_the_reference(void) {
     int64_t on_gpu = status_number("batches.gpu"), with_nccl = status_number("batches.nccl");
+    int64_t with_mpi = status_number("batches.mpi");
     bool mixed = self.style == STYLE_MIXED || self.style == STYLE_ANY;
-    if (self.across_workers)
+    if (self.across_places)
         run_random_rounds(mixed ? 3 : 2);
     else if (gpu)
         run_random_rounds(mixed ? 8 : 3);
     else
         run_random_rounds(mixed ? 16 : 8);
-    if (!self.across_workers)
+    if (!self.across_places)
         require_equal(status_number("batches.nccl"), with_nccl);
-    if (gpu && always_uses_the_workers())
-        require(self.across_workers ? status_number("batches.nccl") > with_nccl
-                                    : status_number("batches.gpu") > on_gpu);
+    if (self.n_nodes == 1)
+        require_equal(status_number("batches.mpi"), with_mpi);
+    else if (!self.all_on_gpus)
+        require(status_number("batches.mpi") > with_mpi);
+    if (self.all_on_gpus && always_uses_the_workers())
+        require(self.across_places ? status_number("batches.nccl") > with_nccl
+                                   : status_number("batches.gpu") > on_gpu);
 }
 
 static void every_type_works_with_every_operator(void) {
@@ -42,7 +47,7 @@ static void every_type_works_with_every_operator(void) {
         for (int op = 0; op <= N_OPERATORS; op++) {
             struct operation operation = draw_for(seat, ALL_REDUCE, number++);
             bool scaled = op == N_OPERATORS;
-            operation_set_arithmetic(&operation, dtype, (coll_op)op, scaled, self.across_workers);
+            operation_set_arithmetic(&operation, dtype, (coll_op)op, scaled, self.across_places);
             operation.count = 1000 + number;
             run_operation(seat, operation);
         }
@@ -67,7 +72,7 @@ static void repeated_operations_see_new_data(void) {
     for (enum method method = 0; method < N_METHODS; method++) {
         AUTO_CALL struct call *drawn = call_new(seat, draw_for(seat, method, method));
         AUTO_CALL struct call *plain = call_new(seat, plain_for(seat, ALL_REDUCE, 100));
-        for (int repeat = 0; repeat < (self.across_workers ? 2 : 4); repeat++) {
+        for (int repeat = 0; repeat < (self.across_places ? 2 : 4); repeat++) {
             call_run(drawn);
             call_run(plain);
         }
@@ -121,7 +126,7 @@ static void rounded_sums_are_the_same_on_every_rank(void) {
 }
 
 static int64_t exchanges_between(const char *first, const char *second) {
-    AUTO_JSON json_t *status = daemon_status(&self.colld);
+    AUTO_JSON json_t *status = daemon_status(self.colld);
     AUTO_JSON json_t *wanted = json_pack("[s, s]", first, second);
     size_t index;
     json_t *communicator;
@@ -156,13 +161,17 @@ static void each_set_of_workers_has_its_own_communicator(void) {
     require_equal(status_number("communicators_created"), n_created + n_missing);
 }
 
+static int64_t batches_of_workers(void) {
+    return status_number("batches.gpu") + status_number("batches.nccl");
+}
+
 static void small_payloads_skip_the_worker(void) {
     AUTO_SEAT struct seat *seat = seat_take_own(0);
-    int64_t on_gpu = status_number("batches.gpu");
+    int64_t before = batches_of_workers();
     run_operation(seat, plain_for(seat, ALL_REDUCE, 16 * KiB / sizeof(float)));
-    require_equal(status_number("batches.gpu"), on_gpu);
+    require_equal(batches_of_workers(), before);
     run_operation(seat, plain_for(seat, ALL_REDUCE, 1 * MiB / sizeof(float)));
-    require(status_number("batches.gpu") > on_gpu);
+    require(batches_of_workers() > before);
 }
 
 const struct scenario dense_scenarios[] = {
@@ -202,6 +211,6 @@ const struct scenario dense_scenarios[] = {
     SCENARIO(small_payloads_skip_the_worker, "aa", STYLE_PLAIN, GPU_ONLY),
     SCENARIO(rounded_sums_are_the_same_on_every_rank, "aabb", STYLE_NO_COPY),
     SCENARIO(rounded_sums_are_the_same_on_every_rank, "aba", STYLE_MIXED),
-    SCENARIO(each_set_of_workers_has_its_own_communicator, "abc", STYLE_NO_COPY),
+    SCENARIO(each_set_of_workers_has_its_own_communicator, "abc", STYLE_NO_COPY, ONE_NODE),
     {0},
 };

@@ -36,7 +36,7 @@ static void a_graph_replays_between_uncaptured_operations(void) {
     AUTO_CALL struct call *captured = call_new(seat, plain_for(seat, ALL_REDUCE, 3000));
     AUTO_CALL struct call *between = call_new(seat, plain_for(seat, ALL_GATHER, 700));
     int64_t replayed = status_number("operations.replayed");
-    const int n_replays = self.across_workers ? 5 : 30;
+    const int n_replays = self.across_places ? 5 : 30;
     struct graph *graph = capture(&captured, 1, false);
     meet();
     for (int i = 0; i < n_replays; i++) {

@@ -109,7 +109,7 @@ static void run_chain(struct seat *seat, uint64_t seed, bool bundled) {
 }
 
 static void run_chains(bool bundled) {
-    int n_rounds = self.across_workers ? 1 : 4, n_chains = gpu ? 3 : 10;
+    int n_rounds = self.across_places ? 1 : 4, n_chains = gpu ? 3 : 10;
     for (int round = 0; round < n_rounds; round++) {
         AUTO_SEAT struct seat *seat = seat_take_own(round);
         for (int i = 0; i < n_chains; i++)

@@ -241,7 +241,7 @@ static struct plan draw_plan(const struct seat *seat, bool reduces, uint64_t see
 }
 
 static void random_rows_match_the_reference(void) {
-    int n_rounds = self.across_workers ? 1 : gpu ? 2 : 6;
+    int n_rounds = self.across_places ? 1 : gpu ? 2 : 6;
     for (int round = 0; round < n_rounds; round++) {
         AUTO_SEAT struct seat *seat = seat_take_own(round);
         for (int i = 0; i < 16; i++) {

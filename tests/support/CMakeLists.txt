@@ -1,9 +1,9 @@
-add_library(test_support STATIC daemon.c wire.c)
+add_library(test_support STATIC cluster.c daemon.c wire.c)
 target_link_libraries(test_support PUBLIC PkgConfig::JANSSON PkgConfig::CMOCKA Threads::Threads)
 
 # Rank processes, their memory and the reference that they are checked against.
-add_library(test_ranks STATIC buffer.c call.c call_submit.c crew.c memory.c operation.c rank.c
-                              reference.c scenario.c seat.c)
+add_library(test_ranks STATIC buffer.c call.c call_submit.c crew.c memory.c operation.c
+                              placement.c rank.c reference.c scenario.c seat.c)
 target_link_libraries(test_ranks PUBLIC test_support collclient m)
 set_source_files_properties(reference.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 if(COLLD_HAVE_GPU)

@@ -6,7 +6,7 @@
 
 struct operation draw_for(const struct seat *seat, enum method method, uint64_t number) {
     uint64_t seed = derive_seed(hash_bytes(self.seed, seat->name, strlen(seat->name)), number);
-    return operation_draw(method, seat->size, seat->max_bytes, self.across_workers, seed);
+    return operation_draw(method, seat->size, seat->max_bytes, self.across_places, seed);
 }
 
 struct operation plain_for(const struct seat *seat, enum method method, size_t count) {
@@ -15,7 +15,7 @@ struct operation plain_for(const struct seat *seat, enum method method, size_t c
                               .count = count,
                               .dtype = COLL_FLOAT32,
                               .distance = 1 % seat->size,
-                              .data = self.across_workers ? DATA_EXACT : DATA_ORDINARY,
+                              .data = self.across_places ? DATA_EXACT : DATA_ORDINARY,
                               .seed = derive_seed(self.seed, count * N_METHODS + method)};
 }
 

@@ -128,7 +128,7 @@ static bool collect(int index) {
     return false;
 }
 
-static enum verdict watch(int n_processes) {
+static enum verdict watch(int n_processes, struct cluster *cluster) {
     int64_t deadline = now_ms() + patience_ms();
     for (unsigned last_progress = 0;;) {
         struct pollfd answers[MAX_RANKS];
@@ -151,6 +151,12 @@ static enum verdict watch(int n_processes) {
         for (int i = 0; i < n_processes; i++)
             if (answers[i].revents && !collect(i))
                 return VERDICT_STOPPED;
+        if (boards[0].awaits_repair) {
+            if (!cluster_form(cluster))
+                return VERDICT_STOPPED;
+            boards[0].awaits_repair = false;
+            deadline = now_ms() + patience_ms();
+        }
     }
 }
 
@@ -166,7 +172,7 @@ static void print_whereabouts(int index, bool with_stack) {
     }
 }
 
-enum verdict crew_run(const struct job *job) {
+enum verdict crew_run(const struct job *job, struct cluster *cluster) {
     const size_t size = MAX_RANKS * sizeof *boards;
     if (!boards)
         boards = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -177,7 +183,7 @@ enum verdict crew_run(const struct job *job) {
     assert(n_processes <= MAX_RANKS);
     for (int i = 0; i < n_processes; i++)
         hand_out(job, i);
-    enum verdict verdict = watch(n_processes);
+    enum verdict verdict = watch(n_processes, cluster);
     if (verdict == VERDICT_HUNG)
         fprintf(stderr, "no process makes progress\n");
     if (verdict == VERDICT_HUNG || verdict == VERDICT_STOPPED)

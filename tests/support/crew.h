@@ -4,15 +4,15 @@
 
 #include <stdatomic.h>
 
-#include "tests/support/daemon.h"
-#include "tests/support/scenario.h"
+#include "tests/support/placement.h"
 
 struct job {
     const struct scenario *scenario;
-    bool on_gpu;
-    bool across_workers;
+    const struct placement *placement;
+    char places[MAX_RANKS + 1];
     uint64_t seed;
-    struct daemon colld;
+    int n_nodes;
+    struct daemon nodes[MAX_TEST_NODES];
 };
 
 enum verdict {
@@ -26,7 +26,7 @@ bool crew_finds_gpu(void);
 
 /* Unless the job passes, says where each rank was. Ranks that are stuck stay so until killed, so
  * that the caller can look at the daemon first. */
-enum verdict crew_run(const struct job *job);
+enum verdict crew_run(const struct job *job, struct cluster *cluster);
 void crew_kill(void);
 
 /* False unless every process exits with 0. */
@@ -43,6 +43,7 @@ struct rank_board {
     atomic_uint n_complaints;
     atomic_bool means_to_die;
     atomic_bool is_dead;
+    atomic_bool awaits_repair;
     _Atomic uint64_t shown;
 };
 

@@ -30,7 +30,7 @@ char *program_path(const char *name) {
 static _Noreturn void become_colld(const struct daemon *colld, const char *program) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     /* Without a configuration file the list ends early. */
-    execl(program, "colld", "--socket", colld->socket, "--node", "test",
+    execl(program, "colld", "--socket", colld->socket, "--node", colld->name,
           colld->config[0] ? "--config" : NULL, colld->config, NULL);
     perror(program);
     _exit(127);
@@ -41,6 +41,10 @@ static bool has_exited(struct daemon *colld, int *status) {
         return false;
     colld->pid = 0;
     return true;
+}
+
+bool daemon_runs(struct daemon *colld) {
+    return colld->pid != 0 && !has_exited(colld, NULL);
 }
 
 static void report_exit(int status) {
@@ -93,6 +97,10 @@ static bool write_config(struct daemon *colld, const char *config) {
 }
 
 struct daemon *daemon_start(const char *config) {
+    return daemon_start_as("test", config);
+}
+
+struct daemon *daemon_start_as(const char *node, const char *config) {
     struct daemon *colld = malloc(sizeof *colld);
     assert(colld);
     /* Not $TMPDIR, which may be too long for a socket address. */
@@ -102,6 +110,7 @@ struct daemon *daemon_start(const char *config) {
         free(colld);
         return NULL;
     }
+    snprintf(colld->name, sizeof colld->name, "%s", node);
     snprintf(colld->socket, sizeof colld->socket, "%s/socket", colld->directory);
     if ((!config || write_config(colld, config)) && daemon_relaunch(colld))
         return colld;
@@ -118,7 +127,7 @@ void daemon_kill(struct daemon *colld) {
     colld->pid = 0;
 }
 
-static bool terminate(struct daemon *colld) {
+bool daemon_terminate(struct daemon *colld) {
     int64_t deadline = now_ms() + STOP_TIMEOUT_MS;
     int status;
     kill(colld->pid, SIGTERM);
@@ -142,19 +151,23 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 bool daemon_stop(struct daemon *colld) {
     if (!colld)
         return true;
-    bool clean = colld->pid == 0 || terminate(colld);
+    bool clean = colld->pid == 0 || daemon_terminate(colld);
     nftw(colld->directory, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
     free(colld);
     return clean;
 }
 
-json_t *daemon_status(const struct daemon *colld) {
+json_t *daemon_ask(const struct daemon *colld, const char *method) {
     struct wire *wire = wire_connect(colld->socket);
     if (!wire)
         return NULL;
-    AUTO_JSON json_t *reply = wire_call(wire, "status", NULL);
+    AUTO_JSON json_t *reply = wire_call(wire, method, NULL);
     wire_close(wire);
     return json_incref(json_at(reply, "result"));
+}
+
+json_t *daemon_status(const struct daemon *colld) {
+    return daemon_ask(colld, "status");
 }
 
 int64_t daemon_number(const struct daemon *colld, const char *path) {

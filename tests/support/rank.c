@@ -106,11 +106,40 @@ void die(void) {
     abort();
 }
 
+static void connect_to_colld(void) {
+    require_ok(coll_connect(self.colld->socket, &self.client));
+    require((self.wire = wire_connect(self.colld->socket)) != NULL);
+    self.wire->timeout_ms = 600000; /* the watchdog reports more */
+}
+
+static void disconnect_from_colld(void) {
+    STEP("disconnecting");
+    memory_forget_connections();
+    wire_close(TAKE(self.wire));
+    coll_disconnect(TAKE(self.client));
+}
+
+void repair_cluster(void) {
+    meet();
+    STEP("waiting for the cluster to form again");
+    for (board->awaits_repair = self.index == 0; board->awaits_repair;)
+        sleep_ms(1);
+    meet();
+    if (!wire_next(self.wire, 0) && self.wire->closed) {
+        disconnect_from_colld();
+        connect_to_colld();
+    }
+}
+
 int64_t status_number(const char *path) {
-    int64_t number = daemon_number(&self.colld, path);
-    if (number < 0)
-        give_up("colld's status has no %s", path);
-    return number;
+    int64_t sum = 0;
+    for (int i = 0; i < self.n_nodes; i++) {
+        int64_t number = daemon_number(&self.nodes[i], path);
+        if (number < 0)
+            give_up("the status of %s has no %s", self.nodes[i].name, path);
+        sum += number;
+    }
+    return sum;
 }
 
 void await_at_most(const char *path, int64_t limit, int timeout_ms) {
@@ -145,35 +174,39 @@ static void print_stack_on_signals(void) {
 }
 
 static void run_job(int index, const struct job *job) {
-    const struct scenario *scenario = job->scenario;
+    const struct placement *placement = job->placement;
+    const char *places = job->places;
     self = (struct rank){.index = index,
-                         .n_processes = (int)strlen(scenario->workers),
-                         .style = scenario->style,
+                         .n_processes = (int)strlen(places),
+                         .style = job->scenario->style,
                          .seed = job->seed,
-                         .worker = {scenario->workers[index]},
-                         .across_workers = job->across_workers,
-                         .colld = job->colld};
-    if (job->on_gpu && !gpu) {
+                         .worker = {places[index]},
+                         .on_gpu = placement->on_gpu && is_gpu_place(places[index]),
+                         .all_on_gpus = placement->on_gpu,
+                         .n_nodes = job->n_nodes,
+                         .nodes = job->nodes,
+                         .colld = &job->nodes[placement_node_of(placement, places[index])],
+                         .first_colld = &job->nodes[placement_node_of(placement, places[0])]};
+    for (const char *place = places; *place; place++) {
+        self.all_on_gpus &= is_gpu_place(*place);
+        self.across_places |= *place != places[0];
+    }
+    if (placement->on_gpu && !gpu) {
         STEP("opening the GPU");
         gpu = gpu_open();
     }
-    require_ok(coll_connect(self.colld.socket, &self.client));
-    require((self.wire = wire_connect(self.colld.socket)) != NULL);
-    self.wire->timeout_ms = 600000; /* the watchdog reports more */
+    connect_to_colld();
     meet();
-    scenario->run();
+    job->scenario->run();
     meet();
-    STEP("disconnecting");
-    memory_forget_connections();
-    wire_close(TAKE(self.wire));
-    coll_disconnect(TAKE(self.client));
+    disconnect_from_colld();
 }
 
 void rank_serve(int index, int socket, struct rank_board *all_boards) {
     boards = all_boards;
     board = &boards[index];
     print_stack_on_signals();
-    struct job job;
+    static struct job job;
     while (read(socket, &job, sizeof job) == sizeof job) {
         run_job(index, &job);
         if (write(socket, "", 1) != 1)

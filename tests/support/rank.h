@@ -5,10 +5,9 @@
 
 #include "protocol/util.h"
 #include "tests/support/clock.h"
-#include "tests/support/daemon.h"
 #include "tests/support/gpu.h"
+#include "tests/support/placement.h"
 #include "tests/support/random.h"
-#include "tests/support/scenario.h"
 #include "tests/support/wire.h"
 
 extern struct rank {
@@ -17,8 +16,13 @@ extern struct rank {
     enum style style;
     uint64_t seed; /* the same in every process */
     char worker[2];
-    bool across_workers;
-    struct daemon colld;
+    bool on_gpu; /* unlike a process whose node has none */
+    bool all_on_gpus;
+    bool across_places; /* several workers or nodes, which fold in an order of their own */
+    int n_nodes;
+    const struct daemon *nodes;
+    const struct daemon *colld;       /* its own */
+    const struct daemon *first_colld; /* that of process 0 */
     coll_client *client;
     struct wire *wire;
 } self;
@@ -61,7 +65,11 @@ void check_range(int64_t actual, int64_t lowest, int64_t highest);
 void check_equal(int64_t actual, int64_t wanted);
 void check_status(coll_status actual, coll_status wanted);
 
-/* One number of colld's status, such as "batches.nccl". */
+/* All call this after a daemon has been killed. It is started again, the cluster forms anew, and
+ * the processes of its node connect again. */
+void repair_cluster(void);
+
+/* One number of colld's status, such as "batches.nccl", summed over the nodes. */
 int64_t status_number(const char *path);
 
 /* Requires that such a number falls to the limit in time. */

@@ -1,4 +1,4 @@
-/* A scenario is a function that several processes run together against one daemon. */
+/* A scenario is a function that several processes run together against a daemon or a cluster. */
 #pragma once
 
 #include <stddef.h>
@@ -20,15 +20,20 @@ enum style {
 enum scenario_flag {
     HOST_ONLY = 1 << 0,
     GPU_ONLY = 1 << 1,
-    KILLS_DAEMON = 1 << 2,      /* and so gets one of its own */
-    ONE_HARDWARE_QUEUE = 1 << 3 /* GPU only: CUDA_DEVICE_MAX_CONNECTIONS=1 */
+    KILLS_DAEMON = 1 << 2,       /* and so gets one of its own */
+    ONE_HARDWARE_QUEUE = 1 << 3, /* GPU only: CUDA_DEVICE_MAX_CONNECTIONS=1 */
+    ONE_NODE = 1 << 4,
+    SEVERAL_NODES = 1 << 5,
+    LAST_REPLACES = 1 << 6, /* the last process takes over from the one before it */
+    HUGE_PAYLOAD = 1 << 7   /* too slow to repeat in every placement */
 };
 
 struct scenario {
     const char *name;
     void (*run)(void);
     /* A letter for each process, which names its GPU worker. All workers share the first card.
-     * Scenarios with more workers than "a" do not run on host memory. */
+     * Scenarios with more workers than "a" do not run on one node's host memory. In a cluster only
+     * the number of letters counts. */
     const char *workers;
     enum style style;
     unsigned flags;
@@ -42,7 +47,7 @@ struct suite {
     const struct scenario *scenarios; /* ends with one that has no name */
 };
 
-/* The main function of a program with the arguments host|gpu [PATTERN...]. Each scenario that fits
- * the memory becomes a cmocka test, named SUITE/SCENARIO/WORKERS/STYLE. A shell pattern selects the
- * tests in whose name it matches from the start of any part. */
+/* The main function of a program with the arguments PLACEMENT [PATTERN...]. Each scenario that fits
+ * the placement becomes a cmocka test, named SUITE/SCENARIO/PLACES/STYLE. A shell pattern selects
+ * the tests in whose name it matches from the start of any part. */
 int run_suites(const struct suite *suites, size_t n_suites, int argc, char **argv);

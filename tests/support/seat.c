@@ -23,8 +23,8 @@ static struct access draw_access(bool tiny_staging, uint64_t *random) {
     const unsigned on_gpu =
         KIND(PINNED) | KIND(DEVICE) | KIND(POOL) | KIND(MANAGED) | KIND(VMM) | KIND(PRIVATE_VMM);
     if (self.style == STYLE_ANY && one_in(random, 4))
-        return (struct access){true, KIND(MEMFD) | (gpu ? KIND(DEVICE) | KIND(VMM) : 0)};
-    return (struct access){.kinds = on_host | (gpu ? on_gpu : 0),
+        return (struct access){true, KIND(MEMFD) | (self.on_gpu ? KIND(DEVICE) | KIND(VMM) : 0)};
+    return (struct access){.kinds = on_host | (self.on_gpu ? on_gpu : 0),
                            .route = (coll_route)random_below(random, 3),
                            .staging_bytes =
                                tiny_staging && !one_in(random, 3) ? TINY_STAGING_BYTES : 0};
@@ -33,15 +33,15 @@ static struct access draw_access(bool tiny_staging, uint64_t *random) {
 static struct access choose_access(bool tiny_staging, uint64_t *random) {
     switch (self.style) {
     case STYLE_PLAIN:
-        return (struct access){.kinds = gpu ? KIND(DEVICE) : KIND(COLL_ALLOC)};
+        return (struct access){.kinds = self.on_gpu ? KIND(DEVICE) : KIND(COLL_ALLOC)};
     case STYLE_NO_COPY:
         return (struct access){.kinds = KIND(DEVICE), .route = COLL_ROUTE_NO_COPY};
     case STYLE_STAGED:
-        return (struct access){.kinds = gpu ? KIND(DEVICE) : KIND(MALLOC),
+        return (struct access){.kinds = self.on_gpu ? KIND(DEVICE) : KIND(MALLOC),
                                .route = COLL_ROUTE_STAGED,
                                .staging_bytes = tiny_staging ? TINY_STAGING_BYTES : 0};
     case STYLE_BARE:
-        return (struct access){.bare = true, .kinds = gpu ? KIND(DEVICE) : KIND(MEMFD)};
+        return (struct access){.bare = true, .kinds = self.on_gpu ? KIND(DEVICE) : KIND(MEMFD)};
     default:
         return draw_access(tiny_staging, random);
     }
@@ -63,7 +63,7 @@ static void join(struct seat *seat, const struct access *access) {
     char worker[32];
     snprintf(worker, sizeof worker, "worker-%d", seat->rank);
     /* With one worker, the library must find it by itself. */
-    const char *gpu_name = self.across_workers ? self.worker : NULL;
+    const char *gpu_name = self.across_places && self.on_gpu ? self.worker : NULL;
     if (access->bare) {
         STEP("a bare join");
         require_result(wire_call(self.wire, "group.join", "{s:s, s:i, s:i, s:s, s:s*}", "group",
@@ -98,7 +98,7 @@ struct seat *seat_take(int group_number, int rank, int size) {
                           .results = json_array()};
     snprintf(seat->name, sizeof seat->name, "group-%d", group_number);
     snprintf(seat->description, sizeof seat->description,
-             "rank %d/%d of group-%d, worker %s, %s, staging %zu", rank, size, group_number,
+             "rank %d/%d of group-%d, place %s, %s, staging %zu", rank, size, group_number,
              self.worker, access.bare ? "bare" : routes[access.route], access.staging_bytes);
     join(seat, &access);
     return seat;
