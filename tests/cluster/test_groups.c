@@ -74,15 +74,17 @@ static int race(struct wire *wires[N_NODES], int round, const char *method,
         int node = (round + i) % N_NODES;
         requests[node] = post(wires[node], method, "{'group': 'g%d', %s}", round, params[node]);
     }
-    int winner = -1;
+    int winner = 0, n_winners = 0;
     for (int node = 0; node < N_NODES; node++) {
         json_t *reply = reply_to(requests[node]);
-        if (json_at(reply, "result") && winner < 0)
-            winner = node;
-        else
+        if (!json_at(reply, "result")) {
             assert_kind(reply, "exists");
+            continue;
+        }
+        winner = node;
+        n_winners++;
     }
-    assert_true(winner >= 0);
+    assert_int_equal(n_winners, 1);
     return winner;
 }
 
