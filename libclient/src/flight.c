@@ -106,8 +106,14 @@ static void release_held_back(coll_group *group) {
 void flight_launch(struct flight *flight, bool is_pumped, coll_request *request) {
     coll_group *group = flight->group;
 
-    for (uint32_t i = 0; i < flight->n_tasks; i++)
-        flight->n_missing_results += method_has_result(flight->tasks[i]->operation.method);
+    for (uint32_t i = 0; i < flight->n_tasks; i++) {
+        enum method method = flight->tasks[i]->operation.method;
+        flight->n_missing_results += method_has_result(method);
+        flight->has_collective |=
+            task_needs_peers(flight->tasks[i]) && methods[method].family != FAMILY_PAIR;
+        flight->has_barrier |= method == METHOD_BARRIER;
+    }
+    flight->number = ++group->n_launched;
     DL_APPEND2(group->flights, flight, group_prev, group_next);
     group->n_flights++;
     if (request)
@@ -203,7 +209,7 @@ static bool has_finished(const struct flight *flight) {
     return atomic_load(&flight->cell->done) == CELL_FINISHED && !flight->n_missing_results;
 }
 
-bool flight_poll(struct flight *flight) {
+static bool poll_alone(struct flight *flight) {
     if (flight->is_submitting || flight->state != FLIGHT_UNPUMPED)
         return false;
     bool is_passed = !flight->script || atomic_load(&flight->cell->retired);
@@ -223,6 +229,18 @@ bool flight_poll(struct flight *flight) {
     if (is_passed || stream_error)
         flight_free(flight);
     return true;
+}
+
+bool flight_poll(struct flight *flight) {
+    struct flight *earlier =
+        flight->has_barrier && !flight->is_settled ? flight->group->flights : flight;
+    while (earlier != flight) {
+        struct flight *next = earlier->group_next;
+        if (earlier->has_collective && !poll_alone(earlier))
+            return false;
+        earlier = next;
+    }
+    return poll_alone(flight);
 }
 
 void flights_poll_oldest(coll_client *client) {

@@ -23,6 +23,8 @@ struct flight {
     uint32_t n_tasks;
     bool is_exclusive; /* it has one operation, which keeps its order with others like it */
     bool is_replayed;
+    bool has_collective, has_barrier;
+    uint64_t number; /* among those that its seat has launched, from 1 */
 
     struct cell *cell;
     uint32_t cell_index;
@@ -69,7 +71,8 @@ void flight_launch(struct flight *flight, bool is_pumped, coll_request *request)
 bool flight_pump(struct flight *flight);
 bool flights_pump(coll_client *client);
 
-/* Settles it if it has ended, and frees it if the stream has passed it too. True if settled. */
+/* Settles it if it has ended, and frees it if the stream has passed it too. True if settled.
+ * A barrier first does so for the seat's earlier collectives, and stays until they are settled. */
 bool flight_poll(struct flight *flight);
 void flights_poll_oldest(coll_client *client);
 void flights_poll_all(coll_client *client);

@@ -161,12 +161,22 @@ coll_status coll_group_join(coll_client *client, const char *name, int rank, int
     return status_of(group, &error);
 }
 
-static bool is_idle(void *context) {
-    coll_group *group = context;
-    while (group->flights)
-        if (!flight_poll(group->flights))
+struct backlog {
+    coll_group *group;
+    uint64_t last; /* the number of a flight */
+};
+
+static bool is_settled(void *context) {
+    const struct backlog *backlog = context;
+    for (struct flight *oldest;
+         (oldest = backlog->group->flights) && oldest->number <= backlog->last;)
+        if (!flight_poll(oldest))
             return false;
     return true;
+}
+
+static void await_flights(coll_group *group, uint64_t last) {
+    client_wait(group->client, is_settled, &(struct backlog){group, last}, NO_DEADLINE);
 }
 
 /* A handle that has been replaced must not act for its successor. */
@@ -194,7 +204,7 @@ coll_status coll_group_leave(coll_group *group) {
     HOLD(&client->lock);
     bool succeeded = result || !group->is_seated;
     group->is_seated = false;
-    client_wait(client, is_idle, group, NO_DEADLINE);
+    await_flights(group, group->n_launched);
     DL_DELETE(client->groups, group);
     group_unref(group);
     return status_of(succeeded, &error);
@@ -202,11 +212,14 @@ coll_status coll_group_leave(coll_group *group) {
 
 coll_status coll_group_wait(coll_group *group) {
     struct error error;
-    if (!group_check(group, &error) || (group->n_replays && !gpu_await_replays(group, &error)))
+    if (!group_check(group, &error))
+        return failure_report(&error);
+    uint64_t last = group->n_launched;
+    if (group->n_replays && !gpu_await_replays(group, &error))
         return failure_report(&error);
 
     HOLD(&group->client->lock);
-    client_wait(group->client, is_idle, group, NO_DEADLINE);
+    await_flights(group, last);
     bool succeeded = group_is_usable(group, &error) && check_kept(group->unclaimed, &error);
     error_free(TAKE(group->unclaimed));
     return status_of(succeeded, &error);
@@ -225,7 +238,7 @@ coll_status coll_group_recover(coll_group *group) {
         return failure_report(&error);
 
     HOLD(&group->client->lock);
-    client_wait(group->client, is_idle, group, NO_DEADLINE);
+    await_flights(group, group->n_launched);
     group->epoch = json_member_uint(result, "epoch");
     group->completed = json_member_uint(result, "completed");
     if (group->error && group->error->epoch < group->epoch)

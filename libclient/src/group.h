@@ -22,6 +22,7 @@ struct coll_group {
     const struct error *unclaimed; /* another failure, which the next wait reports */
     struct flight *flights;        /* that are not settled */
     _Atomic unsigned n_flights;
+    _Atomic uint64_t n_launched;
     struct flight *held_back;
     struct footprint footprint; /* of its pumped flights */
 
