@@ -14,7 +14,9 @@
 
 static bool advance(coll_client *client) {
     bool progress = (client->questions || !ring_is_current(&client->ring)) && client_read(client);
-    return flights_pump(client) || progress;
+    progress |= flights_pump(client);
+    requests_poll_watched(client);
+    return progress;
 }
 
 void client_hand_over(coll_client *client) {
@@ -22,6 +24,9 @@ void client_hand_over(coll_client *client) {
         return;
     atomic_store(&client->ring.memory->client_asleep, 1);
     advance(client);
+    /* colld has sent its one wakeup already, and this thread may have read it. */
+    if (!atomic_load(&client->ring.memory->client_asleep))
+        watcher_kick(client);
 }
 
 /* True if there was input. It is timed, since nothing announces what a GPU has written. */
@@ -96,7 +101,6 @@ static void *watch(void *context) {
         }
         channel_flush(&client->channel);
         client_hand_over(client);
-        requests_poll_watched(client);
 
         struct timespec timeout = timespec_from_ns(poll_interval_ns(now_ns() - active_ns));
         bool is_timed = client->watched_requests && client->gpu;

@@ -14,7 +14,7 @@
 bool client_wait(coll_client *client, bool (*condition)(void *context), void *context,
                  uint64_t deadline_ns);
 
-/* Locked. Has colld wake the watcher if staged operations need it. */
+/* Locked. Has colld wake the watcher if staged operations or descriptors need it. */
 void client_hand_over(coll_client *client);
 
 /* One that takes none of the application's signals. */
