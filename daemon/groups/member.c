@@ -227,10 +227,10 @@ bool members_are_waiting(void) {
 json_t *member_seat_to_json(const struct member *member) {
     const struct group *group = member->group;
     const struct worker *gpu = member->gpu == NO_GPU ? NULL : &workers[member->gpu];
-    json_t *json = json_pack("{ss si si si so ss* ss*}", "group", group->name, "rank", member->rank,
-                             "size", group->size, "local_rank", member->rank, "epoch",
-                             json_uint(member->epoch->number), "gpu", gpu ? gpu->name : NULL,
-                             "gpu_uuid", gpu ? gpu->uuid : NULL);
+    json_t *json = json_pack("{ss so si si si so ss* ss*}", "group", group->name, "id",
+                             json_uint(group->id), "rank", member->rank, "size", group->size,
+                             "local_rank", member->rank, "epoch", json_uint(member->epoch->number),
+                             "gpu", gpu ? gpu->name : NULL, "gpu_uuid", gpu ? gpu->uuid : NULL);
     group_describe_parent(group, json);
     return json;
 }

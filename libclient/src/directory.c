@@ -62,7 +62,7 @@ static coll_status derive(coll_group *parent, const char *method, const char *na
         return failure_report(&error);
     json_t *params =
         group_params(parent, json_pack("{ss so}", "name", name, key, rank_list(ranks, n)));
-    return adopt_child(parent, client_ask(parent->client, method, params, &error), child, &error);
+    return adopt_child(parent, group_ask(parent, method, params, &error), child, &error);
 }
 
 coll_status coll_group_subgroup(coll_group *parent, const char *name, const int *ranks,
@@ -103,8 +103,8 @@ coll_status coll_group_rank_of(coll_group *group, const char *worker, int *rank)
     if (!group_check(group, &error) || !check_given(rank, "rank", &error))
         return failure_report(&error);
     json_auto_t *member =
-        client_ask(group->client, "group.lookup",
-                   json_pack("{ss ss}", "group", group->name, "worker", worker), &error);
+        group_ask(group, "group.lookup",
+                  json_pack("{ss ss}", "group", group->name, "worker", worker), &error);
     if (member)
         *rank = (int)json_member_uint(member, "rank");
     return status_of(member, &error);
@@ -114,9 +114,8 @@ coll_status coll_group_worker_of(coll_group *group, int rank, char **worker) {
     struct error error;
     if (!group_check(group, &error) || !check_given(worker, "worker", &error))
         return failure_report(&error);
-    json_auto_t *member =
-        client_ask(group->client, "group.lookup",
-                   json_pack("{ss si}", "group", group->name, "rank", rank), &error);
+    json_auto_t *member = group_ask(
+        group, "group.lookup", json_pack("{ss si}", "group", group->name, "rank", rank), &error);
     if (!member)
         return failure_report(&error);
     *worker = strdup(json_member_string(member, "worker"));
@@ -125,9 +124,9 @@ coll_status coll_group_worker_of(coll_group *group, int rank, char **worker) {
 
 coll_status coll_drop(coll_group *group, const char *name) {
     struct error error;
-    return status_of(group_check(group, &error) &&
-                         client_request(group->client, "value.drop",
-                                        group_params(group, json_pack("{ss}", "name", name)),
-                                        &error),
-                     &error);
+    if (!group_check(group, &error))
+        return failure_report(&error);
+    json_auto_t *result = group_ask(group, "value.drop",
+                                    group_params(group, json_pack("{ss}", "name", name)), &error);
+    return status_of(result, &error);
 }

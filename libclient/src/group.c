@@ -74,6 +74,7 @@ static bool read_seat(coll_group *group) {
     size_t i;
 
     group->name = json_member_string(group->seat, "group");
+    group->incarnation = json_member_uint(group->seat, "id");
     group->gpu = json_member_string(group->seat, "gpu");
     group->gpu_uuid = json_member_string(group->seat, "gpu_uuid");
     group->rank = (uint32_t)json_member_uint(group->seat, "rank");
@@ -179,13 +180,13 @@ static void await_flights(coll_group *group, uint64_t last) {
     client_wait(group->client, is_settled, &(struct backlog){group, last}, NO_DEADLINE);
 }
 
-/* A handle that has been replaced must not act for its successor. */
-static json_t *ask_for_seat(coll_group *group, const char *method, struct error *error) {
+json_t *group_ask(coll_group *group, const char *method, json_t *params, struct error *error) {
     pthread_mutex_lock(&group->client->lock);
     bool is_seated = group->is_seated;
     pthread_mutex_unlock(&group->client->lock);
     if (is_seated)
-        return client_ask(group->client, method, group_params(group, json_object()), error);
+        return client_ask(group->client, method, params, error);
+    json_decref(params);
     error_set(error, ERROR_NOT_FOUND, "group \"%s\" has been destroyed", group->name);
     return NULL;
 }
@@ -200,7 +201,8 @@ coll_status coll_group_leave(coll_group *group) {
     coll_client *client = group->client;
     /* Out first, or a thread that takes the seat again would find this handle still in it. */
     household_leave(group);
-    json_auto_t *result = ask_for_seat(group, "group.leave", &error);
+    json_auto_t *result =
+        group_ask(group, "group.leave", group_params(group, json_object()), &error);
     HOLD(&client->lock);
     bool succeeded = result || !group->is_seated;
     group->is_seated = false;
@@ -233,7 +235,8 @@ coll_status coll_group_recover(coll_group *group) {
     if (group->n_replays && !gpu_replays_are_over(group) &&
         (coll_group_abort(group) != COLL_OK || !gpu_await_replays(group, &error)))
         return coll_group_wait(group);
-    json_auto_t *result = ask_for_seat(group, "group.recover", &error);
+    json_auto_t *result =
+        group_ask(group, "group.recover", group_params(group, json_object()), &error);
     if (!result)
         return failure_report(&error);
 
@@ -251,7 +254,8 @@ coll_status coll_group_abort(coll_group *group) {
     struct error error;
     if (!group_check(group, &error))
         return failure_report(&error);
-    json_auto_t *result = ask_for_seat(group, "group.abort", &error);
+    json_auto_t *result =
+        group_ask(group, "group.abort", group_params(group, json_object()), &error);
     return status_of(result, &error);
 }
 

@@ -6,8 +6,9 @@
 struct coll_group {
     _Atomic unsigned refs; /* the handle, operations and graphs */
     coll_client *client;
-    uint64_t id;
-    json_t *seat; /* holds the strings */
+    uint64_t id;          /* of the handle */
+    uint64_t incarnation; /* colld's id, which tells groups of one name apart */
+    json_t *seat;         /* holds the strings */
     const char *name, *gpu, *gpu_uuid;
     uint32_t rank, size, local_rank;
     int *parent_ranks;
@@ -48,6 +49,9 @@ void group_unref(coll_group *group);
 
 /* {"group": ..., "rank": ...} with `more`, which it takes over; NULL if that is. */
 json_t *group_params(const coll_group *group, json_t *more);
+
+/* Like client_ask, but a handle that has been replaced does not act for its successor. */
+json_t *group_ask(coll_group *group, const char *method, json_t *params, struct error *error);
 
 /* A handle for a seat that colld has granted, with the options of `like`. Takes over the seat. */
 coll_group *group_adopt(coll_client *client, json_t *seat, const coll_group *like,

@@ -31,7 +31,8 @@ bool household_enter(coll_group *group) {
         }
     }
     DL_FOREACH2(household->groups, other, house_next)
-        if (other->client == group->client && other->rank == group->rank)
+        if (other->client == group->client &&
+            (other->incarnation != group->incarnation || other->rank == group->rank))
             other->is_seated = false;
     DL_APPEND2(household->groups, group, house_prev, house_next);
     household->n_groups++;
@@ -49,6 +50,10 @@ void household_leave(coll_group *group) {
     }
 }
 
+static bool are_siblings(const coll_group *a, const coll_group *b) {
+    return a->incarnation == b->incarnation && a->rank != b->rank;
+}
+
 enum company household_company(const struct task *task) {
     const coll_group *group = task->group, *other;
     enum method method = task->operation.method;
@@ -58,7 +63,7 @@ enum company household_company(const struct task *task) {
         return company;
     HOLD(&lock);
     DL_FOREACH2(group->household->groups, other, house_next) {
-        if (other->rank == group->rank || other->submission == group->submission ||
+        if (!are_siblings(group, other) || other->submission == group->submission ||
             (other->device && other->device != group->device) ||
             (methods[method].family == FAMILY_PAIR && other->rank != task->operation.root))
             continue;

@@ -6,7 +6,7 @@
 
 #include "libclient/src/group.h"
 
-/* Locked. A handle of the same client and rank must be of a destroyed group, and loses its seat. */
+/* Locked. Unseats the client's handles that this one replaces, as colld has. */
 bool household_enter(coll_group *group);
 void household_leave(coll_group *group);
 
