@@ -254,9 +254,19 @@ coll_status coll_group_abort(coll_group *group) {
     struct error error;
     if (!group_check(group, &error))
         return failure_report(&error);
+    uint64_t epoch = group->epoch;
     json_auto_t *result =
         group_ask(group, "group.abort", group_params(group, json_object()), &error);
-    return status_of(result, &error);
+    if (!result)
+        return failure_report(&error);
+
+    /* colld tells only those seats that have unfinished operations. */
+    error_set(&error, ERROR_ABORTED, "rank %u aborted group \"%s\"", group->rank, group->name);
+    rank_set_add(&error.ranks, group->rank);
+    error.epoch = epoch;
+    HOLD(&group->client->lock);
+    group_note_break(group, &error);
+    return COLL_OK;
 }
 
 const char *coll_group_name(const coll_group *group) {
