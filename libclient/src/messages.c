@@ -7,13 +7,6 @@
 #include "libclient/src/gpu/gpu.h"
 #include "libclient/src/wait.h"
 
-struct question {
-    struct question *prev, *next;
-    coll_client *client;
-    uint64_t id;
-    json_t *reply;
-};
-
 void client_flush(coll_client *client) {
     if (channel_flush(&client->channel) && channel_unsent(&client->channel))
         watcher_kick(client);
@@ -29,37 +22,74 @@ void client_tell(coll_client *client, const char *method, json_t *params) {
 
 static bool is_answered(void *context) {
     const struct question *question = context;
-    return question->reply || question->client->error;
+    return question->reply || question->error || question->client->error;
+}
+
+static bool nests_within(json_t *json, unsigned depth) {
+    const char *key;
+    json_t *child;
+    size_t i;
+
+    if (!depth)
+        return false;
+    json_object_foreach(json, key, child)
+        if (!nests_within(child, depth - 1))
+            return false;
+    json_array_foreach(json, i, child)
+        if (!nests_within(child, depth - 1))
+            return false;
+    return true;
+}
+
+/* colld could not say whose request it is refusing, and would break all the client's epochs. */
+static bool check_readable(json_t *message, const char *method, struct error *error) {
+    if (!message)
+        return error_set(error, ERROR_INVALID, "a name given for %s is NULL or not UTF-8", method);
+    if (!nests_within(message, JSON_PARSER_MAX_DEPTH))
+        return error_set(error, ERROR_INVALID, "the request is nested more than %d deep",
+                         JSON_PARSER_MAX_DEPTH);
+    return json_dumpb(message, NULL, 0, JSON_COMPACT) <= MAX_LINE_BYTES ||
+           error_set(error, ERROR_LIMIT, "the request is longer than %d MiB",
+                     (int)(MAX_LINE_BYTES / MiB));
+}
+
+void question_post(struct question *question, coll_client *client, const char *method,
+                   json_t *params, const int *fds, size_t n_fds) {
+    struct error error;
+
+    *question = (struct question){.client = client, .id = ++client->last_question};
+    json_auto_t *message = json_pack("{ss so ss so}", "jsonrpc", "2.0", "id",
+                                     json_uint(question->id), "method", method, "params", params);
+    bool is_queued = check_kept(client->error, &error) && check_readable(message, method, &error) &&
+                     (channel_queue(&client->channel, TAKE(message), fds, n_fds) ||
+                      error_from_errno(&error, "send to colld"));
+    if (!is_queued)
+        question->error = error_keep(&error);
+    client_flush(client);
+    DL_APPEND(client->questions, question);
+}
+
+json_t *question_await(struct question *question, struct error *error) {
+    coll_client *client = question->client;
+
+    client_wait(client, is_answered, question, NO_DEADLINE);
+    DL_DELETE(client->questions, question);
+    json_auto_t *reply = question->reply;
+    json_t *result = json_object_get(reply, "result");
+    if (!reply)
+        *error = question->error ? *question->error : *client->error;
+    else if (!result)
+        error_from_json(error, json_object_get(reply, "error"));
+    error_free(question->error);
+    return json_incref(result);
 }
 
 json_t *client_ask_with_fds(coll_client *client, const char *method, json_t *params, const int *fds,
                             size_t n_fds, struct error *error) {
+    struct question question;
     HOLD(&client->lock);
-    struct question question = {.client = client, .id = ++client->last_question};
-    json_auto_t *message = json_pack("{ss so ss so}", "jsonrpc", "2.0", "id",
-                                     json_uint(question.id), "method", method, "params", params);
-    if (!check_kept(client->error, error))
-        return NULL;
-    if (!message) {
-        error_set(error, ERROR_INVALID, "a name given for %s is NULL or not UTF-8", method);
-        return NULL;
-    }
-    if (!channel_queue(&client->channel, TAKE(message), fds, n_fds)) {
-        error_from_errno(error, "send to colld");
-        return NULL;
-    }
-    client_flush(client);
-    DL_APPEND(client->questions, &question);
-    client_wait(client, is_answered, &question, NO_DEADLINE);
-    DL_DELETE(client->questions, &question);
-
-    json_auto_t *reply = question.reply;
-    json_t *result = json_object_get(reply, "result");
-    if (!reply)
-        *error = *client->error;
-    else if (!result)
-        error_from_json(error, json_object_get(reply, "error"));
-    return json_incref(result);
+    question_post(&question, client, method, params, fds, n_fds);
+    return question_await(&question, error);
 }
 
 json_t *client_ask(coll_client *client, const char *method, json_t *params, struct error *error) {
@@ -76,9 +106,6 @@ static void take_reply(coll_client *client, struct line *line) {
     struct question *question;
 
     DL_SEARCH_SCALAR(client->questions, question, id, id);
-    /* colld cannot name a request that it could not read, and refuses it at once. */
-    if (!id && client->questions)
-        question = client->questions->prev;
     if (question && !question->reply)
         question->reply = TAKE(line->json);
     if (line->fds.n && client->lifeline_fd < 0)
