@@ -97,7 +97,8 @@ const char *coll_version(void);
 coll_status coll_connect(const char *path, coll_client **client);
 
 /* Leaves and frees the client's groups, and frees its requests and coll_alloc memory. Unfinished
- * operations fail. No other thread may be using the client. Accepts NULL. */
+ * operations fail, and the calling thread's open bundle is discarded. No other thread may be using
+ * the client or have a bundle open on it. Accepts NULL. */
 void coll_disconnect(coll_client *client);
 
 /* Sends one protocol request and waits for its reply. params is a JSON object or NULL. If result is

@@ -33,6 +33,7 @@ static void after_fork_in_child(void) {
     for (coll_client *client = TAKE(clients); client; client = client->next) {
         client->is_inherited = true;
         close(client->channel.fd);
+        bundle_discard(client);
     }
     households_after_fork(true);
     pthread_mutex_unlock(&clients_lock);
@@ -95,6 +96,12 @@ static bool has_no_flights(void *context) {
 void coll_disconnect(coll_client *client) {
     if (!client || client->is_inherited)
         return;
+    pthread_mutex_lock(&client->lock);
+    bundle_discard(client);
+    pthread_mutex_unlock(&client->lock);
+    /* One group's stream may be behind an operation that ends only when another is left. */
+    for (coll_group *group = client->groups; group; group = group->next)
+        group_begin_leaving(group);
     while (client->groups)
         coll_group_leave(client->groups);
     while (client->requests)

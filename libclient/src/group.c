@@ -191,6 +191,15 @@ json_t *group_ask(coll_group *group, const char *method, json_t *params, struct 
     return NULL;
 }
 
+void group_begin_leaving(coll_group *group) {
+    /* Out first, or a thread that takes the seat again would find this handle still in it. */
+    household_leave(group);
+    HOLD(&group->client->lock);
+    if (group->is_seated)
+        question_post(&group->farewell, group->client, "group.leave",
+                      group_params(group, json_object()), NULL, 0);
+}
+
 coll_status coll_group_leave(coll_group *group) {
     struct error error;
     if (!group)
@@ -199,11 +208,10 @@ coll_status coll_group_leave(coll_group *group) {
         return failure_report(&error);
 
     coll_client *client = group->client;
-    /* Out first, or a thread that takes the seat again would find this handle still in it. */
-    household_leave(group);
-    json_auto_t *result =
-        group_ask(group, "group.leave", group_params(group, json_object()), &error);
+    if (group->household)
+        group_begin_leaving(group);
     HOLD(&client->lock);
+    json_auto_t *result = group->is_seated ? question_await(&group->farewell, &error) : NULL;
     bool succeeded = result || !group->is_seated;
     group->is_seated = false;
     await_flights(group, group->n_launched);

@@ -1,7 +1,7 @@
 /* A seat in a group, and what the library knows of its epoch. */
 #pragma once
 
-#include "libclient/src/client.h"
+#include "libclient/src/messages.h"
 
 struct coll_group {
     _Atomic unsigned refs; /* the handle, operations and graphs */
@@ -30,7 +30,9 @@ struct coll_group {
     _Atomic unsigned n_replays;       /* captured submissions whose graphs are alive */
     struct lane *_Atomic replay_lane; /* from its first capture on */
 
-    struct household *household;
+    struct question farewell; /* its group.leave */
+
+    struct household *household; /* NULL once it has begun to leave */
     coll_group *house_prev, *house_next;
     _Atomic pthread_t thread;    /* the last to join or submit */
     const void *_Atomic device;  /* the context that it last used */
@@ -56,6 +58,9 @@ json_t *group_ask(coll_group *group, const char *method, json_t *params, struct 
 /* A handle for a seat that colld has granted, with the options of `like`. Takes over the seat. */
 coll_group *group_adopt(coll_client *client, json_t *seat, const coll_group *like,
                         struct error *error);
+
+/* The part of coll_group_leave that does not wait. */
+void group_begin_leaving(coll_group *group);
 
 /* The rest is locked. */
 

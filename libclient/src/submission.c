@@ -240,6 +240,16 @@ coll_status draft_submit(struct draft *draft, coll_request **request) {
     return submit(&single, is_sound, request, error);
 }
 
+void bundle_discard(const coll_client *client) {
+    struct task *task, *next;
+    if (!bundle.depth || bundle.submission.client != client)
+        return;
+    DL_FOREACH_SAFE(bundle.submission.tasks, task, next)
+        task_free(task);
+    error_free(TAKE(bundle.error));
+    bundle.depth = 0;
+}
+
 coll_status coll_bundle_begin(coll_client *client) {
     struct error error;
     if (!client_check(client, &error))

@@ -23,6 +23,9 @@ bool submission_form_flights(struct submission *submission, struct error *error)
 /* Waits until there is room, and starts them. */
 bool submission_launch(struct submission *submission, struct error *error);
 
+/* Locked. Drops the bundle that the calling thread has open on this client, if any. */
+void bundle_discard(const coll_client *client);
+
 /* A call whose arguments are being taken. The first fault is kept for draft_submit to report. */
 struct draft {
     struct task *task; /* NULL if it could not be opened */
