@@ -185,7 +185,8 @@ static void settle(struct flight *flight, const struct error *error) {
     group->n_flights--;
     for (uint32_t i = 0; i < flight->n_tasks; i++) {
         struct task *task = flight->tasks[i];
-        if (!error)
+        /* Its value stands, whatever has become of the others in the cell. */
+        if (!error || (task->operation.method == METHOD_PUBLISH && task->result))
             task_report(task);
         /* The stream may pass the cell much later, and only copies GPU memory until then. */
         for (enum role role = 0; role < N_ROLES; role++)

@@ -21,11 +21,14 @@ static bool needs_own_cell(const struct submission *submission, const struct tas
     return task->window || task_has(task, ARRAY_PLAIN) || submission->orders_by_hand;
 }
 
-/* Operations on values fail alone, so they keep apart from those that do not. */
+/* Operations on values fail alone, so they keep apart from those that do not, and publishes from
+ * fetches, which may time out. */
 static bool may_share(const struct submission *submission, const struct task *a,
                       const struct task *b) {
-    return a->group == b->group && a->script == b->script && !b->flight &&
-           task_needs_peers(a) == task_needs_peers(b) && !needs_own_cell(submission, b);
+    bool are_alike =
+        task_needs_peers(a) ? task_needs_peers(b) : a->operation.method == b->operation.method;
+    return are_alike && a->group == b->group && a->script == b->script && !b->flight &&
+           !needs_own_cell(submission, b);
 }
 
 bool submission_form_flights(struct submission *submission, struct error *error) {

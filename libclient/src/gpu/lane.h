@@ -10,8 +10,9 @@
 #define LARGE_SLOT_BYTES (2052 * KiB)
 #define GPU_STAGING_BYTES (64 * MiB)
 
-/* A capture has at most one flight with windows, one on values and one other for each seat. */
-#define CELLS_PER_REPLAY 3
+/* For each seat, a capture has at most one flight each of windows, publishes, fetches and the rest.
+ */
+#define CELLS_PER_REPLAY 4
 
 enum lane_event {
     EVENT_JOIN,      /* ties the other streams of a bundle to the lane's */
