@@ -152,12 +152,17 @@ static bool queue_rounds(const struct flight *flight, struct leg *leg, struct er
     return true;
 }
 
-static bool queue_waits(struct journey *journey, struct leg *leg, struct error *error) {
-    struct script *script = &leg->lane->script;
-
+/* Another leg's final wait may need these rounds, so they come before all of those. */
+static bool queue_windows(struct journey *journey, struct leg *leg, struct error *error) {
     FOR_EACH_FLIGHT(flight, journey, leg)
         if (flight->tasks[0]->window && !queue_rounds(flight, leg, error))
             return false;
+    return true;
+}
+
+static bool queue_waits(struct journey *journey, struct leg *leg, struct error *error) {
+    struct script *script = &leg->lane->script;
+
     FOR_EACH_FLIGHT(flight, journey, leg)
         script_wait(script, flight->cell, CELL_FINISHED);
     FOR_EACH_FLIGHT(flight, journey, leg)
@@ -245,6 +250,7 @@ static bool travel(struct journey *journey, struct error *error) {
         is_sound = drive(journey, is_sound, error);
     else
         is_sound = is_sound && on_each_leg(journey, queue_offers, error) &&
+                   on_each_leg(journey, queue_windows, error) &&
                    on_each_leg(journey, queue_waits, error);
     return is_sound && on_each_leg(journey, end_leg, error);
 }
