@@ -140,7 +140,8 @@ static struct device *default_device(coll_client *client, int ordinal, struct er
         !cuda_check(cuda.cuDevicePrimaryCtxRetain(&context, current), "find its context", error))
         return NULL;
     struct device *device = device_of(client, context, error);
-    cuda.cuDevicePrimaryCtxRelease(current);
+    if (!device || atomic_exchange(&device->retains_primary_context, true))
+        cuda.cuDevicePrimaryCtxRelease(current);
     return device;
 }
 

@@ -19,6 +19,7 @@ struct device {
     struct kernels kernels;
     CUdeviceptr cells;
     bool has_pinned_cells;
+    _Atomic bool retains_primary_context;
     CUevent probe; /* never recorded; asking about it shows a fault of the context */
 };
 

@@ -61,6 +61,8 @@ static void device_free(struct device *device, bool keeps_memory) {
         if (device->has_pinned_cells)
             cuda.cuMemHostUnregister(device->client->ring.memory->cells);
     }
+    if (device->retains_primary_context)
+        cuda.cuDevicePrimaryCtxRelease(device->ordinal);
     free(device);
 }
 
