@@ -141,7 +141,8 @@ typedef struct coll_join_options {
 
 /* Takes a seat, creating the group if it is missing; never waits for other ranks. COLL_ANY_RANK
  * takes the first free seat, and size 0 accepts the size of a group that exists. options may be
- * NULL. COLL_EXISTS for a taken seat or another size. */
+ * NULL. COLL_EXISTS for a taken seat or another size. Ranks of one process that share a CUDA
+ * context must all join before any of them submits. */
 coll_status coll_group_join(coll_client *client, const char *name, int rank, int size,
                             const coll_join_options *options, coll_group **group);
 

@@ -2,7 +2,7 @@
 
 #include <utlist.h>
 
-#include "libclient/src/group.h"
+#include "libclient/src/household.h"
 #include "libclient/src/request.h"
 #include "libclient/src/script.h"
 
@@ -185,6 +185,7 @@ static void settle(struct flight *flight, const struct error *error) {
     group->n_flights--;
     for (uint32_t i = 0; i < flight->n_tasks; i++) {
         struct task *task = flight->tasks[i];
+        household_note_wait(task, false);
         /* Its value stands, whatever has become of the others in the cell. */
         if (!error || (task->operation.method == METHOD_PUBLISH && task->result))
             task_report(task);

@@ -34,10 +34,13 @@ struct coll_group {
 
     struct household *household; /* NULL once it has begun to leave */
     coll_group *house_prev, *house_next;
-    _Atomic pthread_t thread;    /* the last to join or submit */
-    const void *_Atomic device;  /* the context that it last used */
-    _Atomic uint64_t submission; /* the serial of its latest on a stream */
-    coll_group *prev, *next;     /* in the client */
+    _Atomic pthread_t thread;        /* the last to join or submit */
+    const void *_Atomic device;      /* the context that it last used */
+    _Atomic uint64_t submission;     /* the serial of its latest on a stream */
+    uint64_t arrival;                /* its place among the joins of the process */
+    _Atomic unsigned n_stream_waits; /* its operations that hold a stream */
+    _Atomic uint64_t waiting_since;  /* the latest arrival before those */
+    coll_group *prev, *next;         /* in the client */
 };
 
 bool group_check(const coll_group *group, struct error *error);

@@ -13,6 +13,7 @@ struct household {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct household *households;
+static _Atomic uint64_t last_arrival;
 
 bool household_enter(coll_group *group) {
     struct household *household;
@@ -37,6 +38,7 @@ bool household_enter(coll_group *group) {
     DL_APPEND2(household->groups, group, house_prev, house_next);
     household->n_groups++;
     group->household = household;
+    group->arrival = ++last_arrival;
     return true;
 }
 
@@ -73,6 +75,31 @@ enum company household_company(const struct task *task) {
         company = COMPANY_ACTIVE;
     }
     return company;
+}
+
+void household_note_wait(struct task *task, bool waits) {
+    coll_group *group = task->group;
+    if (waits && !group->n_stream_waits)
+        group->waiting_since = last_arrival;
+    if (waits != task->holds_stream)
+        group->n_stream_waits += waits ? 1 : -1U;
+    task->holds_stream = waits;
+}
+
+bool household_check_in_time(const coll_group *group, struct error *error) {
+    const coll_group *other;
+
+    if (!group->household || group->household->n_groups == 1)
+        return true;
+    HOLD(&lock);
+    DL_FOREACH2(group->household->groups, other, house_next)
+        if (are_siblings(group, other) && other->n_stream_waits && other->device == group->device &&
+            other->waiting_since < group->arrival)
+            return error_set(error, ERROR_INVALID,
+                             "all ranks of a process must join before any submits: a stream "
+                             "of rank %u has been waiting since before rank %u joined group \"%s\"",
+                             other->rank, group->rank, group->name);
+    return true;
 }
 
 void households_before_fork(void) {

@@ -20,5 +20,12 @@ enum company {
  * using the same context. */
 enum company household_company(const struct task *task);
 
+/* Counts a wait on the operation's stream, or ends that. It is counted before the operation looks
+ * for company, so that of it and a seat that is joining, at least one sees the other. */
+void household_note_wait(struct task *task, bool waits);
+
+/* Fails if a wait in the seat's context was queued without knowing of the seat. */
+bool household_check_in_time(const coll_group *group, struct error *error);
+
 void households_before_fork(void);
 void households_after_fork(bool in_child);

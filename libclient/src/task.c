@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "libclient/src/gpu/gpu.h"
-#include "libclient/src/group.h"
+#include "libclient/src/household.h"
 
 struct task *task_new(coll_group *group, enum method method) {
     struct task *task = malloc(sizeof(*task));
@@ -18,6 +18,7 @@ struct task *task_new(coll_group *group, enum method method) {
 }
 
 void task_free(struct task *task) {
+    household_note_wait(task, false);
     for (enum role role = 0; role < N_ROLES; role++)
         if (task->arrays[role].region && !task->arrays[role].is_staged)
             task->arrays[role].region->n_users--;

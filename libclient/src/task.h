@@ -62,6 +62,7 @@ struct task {
     coll_stream stream;
     bool is_on_stream;
     bool joins_stream;     /* it is the first on another stream than its leg's */
+    bool holds_stream;     /* its stream is made to wait for other seats */
     struct script *script; /* that leads to its stream */
 
     struct room gpu_room, host_room;

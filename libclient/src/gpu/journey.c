@@ -78,6 +78,8 @@ static bool assign_leg(struct journey *journey, struct task *task, struct error 
     IN_CONTEXT(device->context);
 
     task->group->device = device->context;
+    if (!household_check_in_time(task->group, error))
+        return false;
     FOR_EACH_LEG(leg, journey)
         if (leg->lane->device == device && strcmp(leg->lane->worker, worker) == 0)
             task->script = &leg->lane->script;

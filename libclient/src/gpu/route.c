@@ -161,12 +161,20 @@ static const char *find_reason_to_drive(const struct submission *submission) {
     return NULL;
 }
 
+static void note_waits(struct task *tasks, bool streams_wait) {
+    for (struct task *task = tasks; task; task = task->next)
+        household_note_wait(task, streams_wait && task->is_on_stream &&
+                                      task->operation.method != METHOD_PUBLISH);
+}
+
 static bool arrange(struct journey *journey, bool keeps_to_limits, struct error *error) {
     for (struct task *task = journey->submission->tasks; task; task = task->next)
         if (task->gpu_room.size &&
             !staging_arrange(task, keeps_to_limits ? task->group->staging_bytes : 0, error))
             return false;
+    note_waits(journey->submission->tasks, true);
     journey->why_driven = find_reason_to_drive(journey->submission);
+    note_waits(journey->submission->tasks, !journey->why_driven);
     return true;
 }
 
