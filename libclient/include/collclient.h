@@ -8,8 +8,10 @@
  * A request belongs to one thread at a time. A forked child's calls on inherited handles are
  * refused.
  *
- * Ownership. Strings and arrays that are passed in are copied before the call returns. Buffers,
- * and whatever an operation reports into, stay in use until it has finished. */
+ * Ownership. Strings and arrays that are passed in are copied before the call returns. Buffers stay
+ * in use until the operation has finished; after a failure, GPU buffers stay in use until the
+ * stream has passed it. Whatever an operation reports into must stay valid until coll_group_wait()
+ * or a wait on its request has returned for it; synchronising the stream is not enough. */
 #ifndef COLLCLIENT_H
 #define COLLCLIENT_H
 
