@@ -1,8 +1,8 @@
-add_library(service_fixture STATIC expect.c fixture.c member.c)
-target_link_libraries(service_fixture PUBLIC test_support)
+add_library(service_fixture STATIC expect.c fixture.c library.c member.c)
+target_link_libraries(service_fixture PUBLIC collclient test_support)
 
-foreach(suite buffers failures framing library_groups node operations random recovery refusals
-              ring seats subgroups values)
+foreach(suite buffers failures framing library_groups library_waits node operations random
+              recovery refusals ring seats subgroups values)
   add_suite(service_${suite} test_${suite}.c)
   target_link_libraries(service_${suite} PRIVATE service_fixture)
 endforeach()

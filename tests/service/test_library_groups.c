@@ -1,55 +1,12 @@
 /* Groups through libcollclient. One process holds all the ranks. */
-#include <collclient.h>
 #include <pthread.h>
+#include <string.h>
 
-#include "tests/service/member.h"
-
-#define assert_status(call, status) check_status((call), (status), __FILE__, __LINE__)
-#define assert_succeeds(call) assert_status(call, COLL_OK)
+#include "tests/service/library.h"
 
 enum {
     MAX_RANKS = 5
 };
-
-static void check_status(coll_status actual, coll_status expected, const char *file, int line) {
-    if (actual == expected)
-        return;
-    print_error("expected %s but got %s; the latest error is: %s\n", coll_status_name(expected),
-                coll_status_name(actual), coll_last_error());
-    _fail(file, line);
-}
-
-static void release_client(void *client) {
-    coll_disconnect(client);
-}
-
-static coll_client *client_new(void) {
-    coll_client *client;
-    assert_succeeds(coll_connect(colld->socket, &client));
-    return defer(release_client, client);
-}
-
-static coll_group *seat_with(coll_client *client, int rank, int size, coll_join_options options) {
-    coll_group *group;
-    options.size = sizeof options;
-    options.timeout_ms = options.timeout_ms ? options.timeout_ms : PATIENCE_MS;
-    assert_succeeds(coll_group_join(client, "g", rank, size, &options, &group));
-    return group;
-}
-
-static coll_group *seat(coll_client *client, int rank, int size) {
-    return seat_with(client, rank, size, (coll_join_options){0});
-}
-
-static void seat_all(coll_client *client, coll_group **groups, int size) {
-    for (int rank = 0; rank < size; rank++)
-        groups[rank] = seat(client, rank, size);
-}
-
-static coll_status barrier(coll_group *group) {
-    coll_status status = coll_barrier(group, NULL);
-    return status == COLL_OK ? coll_group_wait(group) : status;
-}
 
 /* The handles are the seats of one group, in this order. */
 static void assert_ranks_are(coll_group *const *groups, int size) {
@@ -171,6 +128,21 @@ static void a_stale_handle_does_not_act_for_the_next_group_of_its_name(void **st
     assert_ranks_are(&fresh, 1);
 }
 
+static void a_stale_handle_of_another_rank_disturbs_nothing(void **state) {
+    coll_client *client = client_new();
+    coll_group *stale = seat(client, 0, 2), *other, *child;
+    assert_succeeds(coll_group_join(client, "other", 0, 1, NULL, &other));
+    assert_succeeds(coll_group_destroy(client, "g"));
+    coll_group *fresh = seat(client, 1, 2);
+    assert_status(barrier(stale), COLL_ABORTED);
+    assert_succeeds(barrier(other));
+
+    coll_group *successor = seat(client, 0, 2);
+    assert_status(coll_group_subgroup(stale, "sub", (int[]){0}, 1, &child), COLL_NOT_FOUND);
+    assert_succeeds(coll_group_leave(stale));
+    assert_ranks_are((coll_group *[]){successor, fresh}, 2);
+}
+
 static void a_failure_stays_until_recovery_and_a_replacement_then_pairs(void **state) {
     coll_client *client = client_new();
     coll_group *groups[2];
@@ -196,6 +168,45 @@ static void an_abort_reaches_every_rank(void **state) {
     assert_status(coll_group_wait(waiter), COLL_ABORTED);
     assert_blames(1, 1);
     assert_status(barrier(aborter), COLL_ABORTED);
+}
+
+static void an_idle_seat_reports_its_own_abort_as_the_others_do(void **state) {
+    coll_group *peer = seat(client_new(), 0, 2), *aborter = seat(client_new(), 1, 2);
+    assert_succeeds(coll_group_abort(aborter));
+    assert_status(barrier(peer), COLL_ABORTED);
+    const char *message = text("%s", coll_last_error());
+    assert_status(coll_group_wait(aborter), COLL_ABORTED);
+    assert_string_equal(coll_last_error(), message);
+    assert_blames(1, 1);
+    assert_succeeds(coll_group_recover(aborter));
+    assert_succeeds(coll_group_wait(aborter));
+}
+
+static const char *repeated(char letter, size_t n) {
+    return memset(defer(free, calloc(1, n + 1)), letter, n);
+}
+
+static void a_request_that_colld_could_not_read_breaks_nothing(void **state) {
+    coll_client *client = client_new();
+    coll_group *group = seat(client, 0, 1);
+    assert_status(coll_group_destroy(client, repeated('x', 4 * MiB)), COLL_LIMIT);
+    for (size_t n = JSON_PARSER_MAX_DEPTH - 3; n <= JSON_PARSER_MAX_DEPTH; n++) {
+        const char *params = text("{'a': %s%s}", repeated('[', n), repeated(']', n));
+        assert_status(coll_call(client, "status", params, NULL), COLL_INVALID);
+    }
+    assert_succeeds(barrier(group));
+}
+
+static void disconnecting_discards_the_open_bundle(void **state) {
+    coll_client *client;
+    assert_succeeds(coll_connect(colld->socket, &client));
+    assert_succeeds(coll_bundle_begin(client));
+    assert_succeeds(coll_barrier(seat(client, 0, 1), NULL));
+    coll_disconnect(client);
+
+    client = client_new();
+    assert_succeeds(barrier(seat(client, 0, 1)));
+    assert_status(coll_bundle_end(client, NULL), COLL_INVALID);
 }
 
 static void a_call_that_the_library_refuses_breaks_the_epoch(void **state) {
@@ -331,8 +342,12 @@ int main(void) {
         CASE(worker_names_are_unique_and_can_be_looked_up_both_ways),
         CASE(destroying_a_group_aborts_its_operations),
         CASE(a_stale_handle_does_not_act_for_the_next_group_of_its_name),
+        CASE(a_stale_handle_of_another_rank_disturbs_nothing),
         CASE(a_failure_stays_until_recovery_and_a_replacement_then_pairs),
         CASE(an_abort_reaches_every_rank),
+        CASE(an_idle_seat_reports_its_own_abort_as_the_others_do),
+        CASE(a_request_that_colld_could_not_read_breaks_nothing),
+        CASE(disconnecting_discards_the_open_bundle),
         CASE(a_call_that_the_library_refuses_breaks_the_epoch),
         CASE(the_deadline_comes_from_the_options_or_a_later_call),
         CASE(job_labels_keep_ranks_apart),
