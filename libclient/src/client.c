@@ -63,27 +63,27 @@ static void client_free(coll_client *client) {
     free(client);
 }
 
-coll_status coll_connect(const char *path, coll_client **out) {
+coll_status coll_connect(const char *path, coll_client **client) {
     struct error error;
-    if (!check_given(out, "client", &error))
+    if (!check_given(client, "client", &error))
         return failure_report(&error);
-    coll_client *client = calloc(1, sizeof(*client));
-    if (!client)
+    coll_client *fresh = calloc(1, sizeof(*fresh));
+    if (!fresh)
         return status_of(error_no_memory(&error), &error);
 
-    pthread_mutex_init(&client->lock, NULL);
-    pthread_mutex_init(&client->setup, NULL);
-    pthread_cond_init(&client->input_came, NULL);
-    client->lifeline_fd = -1;
-    channel_init(&client->channel, address_connect(path, &error));
-    if (client->channel.fd < 0 || !ring_init(&client->ring, &error) ||
-        !watcher_start(client, &error)) {
-        client_free(client);
+    pthread_mutex_init(&fresh->lock, NULL);
+    pthread_mutex_init(&fresh->setup, NULL);
+    pthread_cond_init(&fresh->input_came, NULL);
+    fresh->lifeline_fd = -1;
+    channel_init(&fresh->channel, address_connect(path, &error));
+    if (fresh->channel.fd < 0 || !ring_init(&fresh->ring, &error) ||
+        !watcher_start(fresh, &error)) {
+        client_free(fresh);
         return failure_report(&error);
     }
     HOLD(&clients_lock);
-    DL_APPEND(clients, client);
-    *out = client;
+    DL_APPEND(clients, fresh);
+    *client = fresh;
     return COLL_OK;
 }
 
@@ -130,24 +130,24 @@ static json_t *parse_params(const char *text, struct error *error) {
     return params;
 }
 
-coll_status coll_call(coll_client *client, const char *method, const char *params, char **text) {
+coll_status coll_call(coll_client *client, const char *method, const char *params, char **result) {
     struct error error;
     json_t *parsed;
 
     if (!client_check(client, &error) || !check_given(method, "method", &error) ||
         !(parsed = parse_params(params, &error)))
         return failure_report(&error);
-    json_auto_t *result = client_ask(client, method, parsed, &error);
-    if (!result)
+    json_auto_t *answer = client_ask(client, method, parsed, &error);
+    if (!answer)
         return failure_report(&error);
-    if (!text)
+    if (!result)
         return COLL_OK;
     /* Not json_dumps(): the application may have given jansson another allocator. */
-    size_t size = json_dumpb(result, NULL, 0, JSON_COMPACT | JSON_ENCODE_ANY);
+    size_t size = json_dumpb(answer, NULL, 0, JSON_COMPACT | JSON_ENCODE_ANY);
     char *copy = calloc(1, size + 1);
     if (!copy)
         return status_of(error_no_memory(&error), &error);
-    json_dumpb(result, copy, size, JSON_COMPACT | JSON_ENCODE_ANY);
-    *text = copy;
+    json_dumpb(answer, copy, size, JSON_COMPACT | JSON_ENCODE_ANY);
+    *result = copy;
     return COLL_OK;
 }

@@ -49,5 +49,6 @@ static inline void mutex_release(pthread_mutex_t **mutex) {
 }
 
 /* Holds the mutex until the end of the block. */
-#define HOLD(mutex) \
-    CLEANUP(mutex_release) pthread_mutex_t *held_ = (pthread_mutex_lock(mutex), (mutex))
+#define HOLD(mutex)        \
+    CLEANUP(mutex_release) \
+    pthread_mutex_t *held_ __attribute__((unused)) = (pthread_mutex_lock(mutex), (mutex))

@@ -145,21 +145,21 @@ static json_t *join_params(const char *name, int rank, int size, const coll_join
 }
 
 coll_status coll_group_join(coll_client *client, const char *name, int rank, int size,
-                            const coll_join_options *given, coll_group **out) {
-    coll_join_options options;
+                            const coll_join_options *options, coll_group **group) {
+    coll_join_options chosen;
     struct error error;
     json_t *seat;
 
-    if (!client_check(client, &error) || !check_given(out, "group", &error) ||
-        !read_options(&options, given, &error) || !ring_open(client, &error) ||
-        !(seat = client_ask(client, "group.join", join_params(name, rank, size, &options), &error)))
+    if (!client_check(client, &error) || !check_given(group, "group", &error) ||
+        !read_options(&chosen, options, &error) || !ring_open(client, &error) ||
+        !(seat = client_ask(client, "group.join", join_params(name, rank, size, &chosen), &error)))
         return failure_report(&error);
-    coll_group like = {.route = options.route, .staging_bytes = options.staging_bytes};
-    coll_group_set_timeout(&like, options.timeout_ms);
-    coll_group *group = group_adopt(client, seat, &like, &error);
-    if (group)
-        *out = group;
-    return status_of(group, &error);
+    coll_group like = {.route = chosen.route, .staging_bytes = chosen.staging_bytes};
+    coll_group_set_timeout(&like, chosen.timeout_ms);
+    coll_group *joined = group_adopt(client, seat, &like, &error);
+    if (joined)
+        *group = joined;
+    return status_of(joined, &error);
 }
 
 struct backlog {

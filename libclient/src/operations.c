@@ -19,8 +19,8 @@ struct arguments {
 
 static bool take_counts(const size_t *counts, const char *name, uint32_t n, const uint64_t **out,
                         struct error *error) {
-    if (!check_given(counts, name, error))
-        return false;
+    if (!counts)
+        return check_given(counts, name, error);
     uint64_t *starts = calloc(n + 1, sizeof(*starts));
     if (!starts)
         return error_no_memory(error);
@@ -50,7 +50,8 @@ static bool take_shares(struct operation *operation, const struct arguments *arg
                      error))
         return false;
     if (operation->method == METHOD_REDUCE_SCATTER_V)
-        operation->count = arguments->send_counts[operation->rank];
+        operation->count =
+            operation->send_starts[operation->rank + 1] - operation->send_starts[operation->rank];
     return true;
 }
 

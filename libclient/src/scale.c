@@ -1,5 +1,7 @@
 #include "libclient/src/scale.h"
 
+#include <assert.h>
+
 #define FIRST_SCALED_OP 0x100
 #define MOST_SCALES (1U << 20)
 
@@ -45,6 +47,7 @@ static coll_status add_scale(coll_client *client, struct scale scale, coll_op *o
     if ((!client->scales || client->scales->first_free == client->scales->n) &&
         !grow(client, &error))
         return failure_report(&error);
+    assert(client->scales);
     uint32_t index = client->scales->first_free;
     client->scales->first_free = client->scales->scales[index].next_free;
     client->scales->scales[index] = scale;

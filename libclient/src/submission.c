@@ -45,7 +45,7 @@ bool submission_form_flights(struct submission *submission, struct error *error)
         if (!flight)
             return error_no_memory(error);
         flight->is_exclusive = is_exclusive;
-        for (struct task *task = first; flight->n_tasks < n; task = task->next) {
+        for (struct task *task = first; task && flight->n_tasks < n; task = task->next) {
             if (task == first || may_share(submission, first, task)) {
                 flight->tasks[flight->n_tasks++] = task;
                 task->flight = flight;

@@ -43,7 +43,7 @@ bool gpu_await_replays(coll_group *group, struct error *error) {
     return true;
 }
 
-struct flight *gpu_find_replayed(coll_client *client, uint64_t replay, uint64_t cell) {
+struct flight *gpu_find_replayed(coll_client *client, uint64_t number, uint64_t cell) {
     return NULL;
 }
 

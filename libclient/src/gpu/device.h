@@ -56,8 +56,10 @@ CUstreamCaptureMode capture_mode_relax(void);
 void capture_mode_restore(CUstreamCaptureMode *mode);
 
 /* Until the end of the block, the context is current. */
-#define IN_CONTEXT(context) CLEANUP(context_leave) const bool pushed_ = context_enter(context)
+#define IN_CONTEXT(context) \
+    CLEANUP(context_leave) const bool pushed_ __attribute__((unused)) = context_enter(context)
 
 /* Until the end of the block, no capture of any thread objects to the library's own calls. */
-#define BESIDE_CAPTURES \
-    CLEANUP(capture_mode_restore) CUstreamCaptureMode mode_ = capture_mode_relax()
+#define BESIDE_CAPTURES           \
+    CLEANUP(capture_mode_restore) \
+    CUstreamCaptureMode mode_ __attribute__((unused)) = capture_mode_relax()

@@ -87,6 +87,7 @@ static struct region *find_export(coll_client *client, const struct export_key *
     struct export *export;
 
     pthread_mutex_lock(&client->lock);
+    /* NOLINTNEXTLINE(clang-analyzer-core.Undefined*): it cannot read words as bytes */
     HASH_FIND(hh, client->gpu->exports_by_key, key, sizeof(*key), export);
     if (export)
         export->region.n_users++;

@@ -20,7 +20,7 @@ bool gpu_replays_are_over(coll_group *group);
 bool gpu_await_replays(coll_group *group, struct error *error);
 
 /* Locked. NULL if there is none. */
-struct flight *gpu_find_replayed(coll_client *client, uint64_t replay, uint64_t cell);
+struct flight *gpu_find_replayed(coll_client *client, uint64_t number, uint64_t cell);
 
 /* Memory that a stream or a graph may still use is left where it is, the ring's included. */
 void gpu_close(coll_client *client, bool streams_are_done);

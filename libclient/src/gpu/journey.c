@@ -11,12 +11,14 @@
 /* After this, a rank that only the waiting thread has ever used is not going to come. */
 #define LONELY_NS (3 * SECOND)
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the first argument is a name to declare */
 #define FOR_EACH_LEG(leg, journey) \
     for (struct leg *leg = (journey)->legs; leg < (journey)->legs + (journey)->n_legs; leg++)
 
 #define FOR_EACH_FLIGHT(flight, journey, leg)                                                      \
     for (struct flight *flight = (journey)->submission->flights; flight; flight = flight->sibling) \
         if (flight->script == &(leg)->lane->script)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static struct device *device_of_task(const struct task *task, struct error *error) {
     int ordinal = ANY_DEVICE;

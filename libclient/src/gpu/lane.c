@@ -42,7 +42,7 @@ static struct lane *lane_new(struct device *device, const char *worker, struct e
         return NULL;
     }
     *lane = (struct lane){.device = device, .is_busy = true};
-    memcpy(lane->worker, worker, strlen(worker));
+    memcpy(lane->worker, worker, strlen(worker) + 1);
     HASH_VALUE(worker, strlen(worker), lane->worker_hash);
     for (enum lane_event event = 0; event < N_EVENTS; event++) {
         if (!cuda_check(cuda.cuEventCreate(&lane->events[event], CU_EVENT_DISABLE_TIMING),
