@@ -6,11 +6,15 @@ target_link_libraries(plan PUBLIC protocol)
 
 add_executable(colld
   log.c
-  groups/epoch.c groups/group.c groups/member.c groups/request.c groups/value.c
+  cluster/ballot.c cluster/catalogue.c cluster/cluster.c cluster/joint.c cluster/ledger.c
+  cluster/places.c cluster/proxy.c cluster/relay.c cluster/reunion.c cluster/span.c
+  groups/epoch.c groups/group.c groups/holder.c groups/member.c groups/request.c groups/value.c
+  groups/world.c
   operations/agreement.c operations/collect.c operations/dense.c operations/description.c
-  operations/match.c operations/publish.c operations/sparse.c operations/split.c
-  run/buffer.c run/chore.c run/communicator.c run/job.c run/scheduler.c run/spawn.c run/worker.c
-  service/buffer_commands.c service/call.c service/config.c service/connection.c
+  operations/fetch.c operations/match.c operations/publish.c operations/sparse.c operations/split.c
+  run/batch.c run/buffer.c run/chore.c run/communicator.c run/job.c run/scheduler.c run/spawn.c
+  run/worker.c
+  service/buffer_commands.c service/call.c service/changes.c service/config.c service/connection.c
   service/dispatch.c service/group_commands.c service/listener.c service/loop.c service/main.c
   service/node_commands.c service/operation_commands.c service/reply.c service/ring.c)
 target_link_libraries(colld PRIVATE combine plan ipc PkgConfig::SYSTEMD)

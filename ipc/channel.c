@@ -188,7 +188,7 @@ static size_t find_line(struct channel *channel) {
         channel->scanned = newline ? length - 1 : length;
         if (channel->discarding)
             channel->discarding = !newline;
-        else if (!newline && !channel->ended && length <= MAX_LINE_BYTES + 1)
+        else if (!newline && !channel->ended && (channel->is_trusted || length <= MAX_LINE_BYTES + 1))
             return 0;
         else if (!is_blank(text, length))
             return length;
@@ -212,7 +212,7 @@ bool channel_take(struct channel *channel, struct line *line) {
     text_length -= text[text_length - 1] == '\r';
     json_error_t problem;
     line->json = NULL;
-    if (text_length > MAX_LINE_BYTES) {
+    if (text_length > MAX_LINE_BYTES && !channel->is_trusted) {
         error_set(&line->error, ERROR_LIMIT, "the line is longer than %d MiB",
                   (int)(MAX_LINE_BYTES / MiB));
         line->error.code = RPC_INVALID_REQUEST;

@@ -26,6 +26,7 @@ struct channel {
     size_t scanned;  /* bytes after in.head that hold no newline */
     bool discarding; /* the rest of a line that was too long */
     bool ended;
+    bool is_trusted; /* so its lines may have any length */
     struct attachment *received;
     uint64_t bytes_taken;
     uint64_t lines_taken;

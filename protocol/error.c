@@ -18,11 +18,20 @@ uint32_t rank_set_size(const struct rank_set *set) {
     return size;
 }
 
+uint32_t rank_set_next(const struct rank_set *set, uint32_t first) {
+    for (uint32_t rank = first; rank < MAX_RANKS; rank = (rank / 64 + 1) * 64) {
+        uint64_t rest = set->bits[rank / 64] >> rank % 64;
+        if (rest)
+            return rank + (uint32_t)__builtin_ctzll(rest);
+    }
+    return MAX_RANKS;
+}
+
 json_t *rank_set_to_json(const struct rank_set *set) {
     json_t *ranks = json_array();
-    for (size_t i = 0; i < ARRAY_LENGTH(set->bits); i++)
-        for (uint64_t bits = set->bits[i]; bits; bits &= bits - 1)
-            json_array_append_new(ranks, json_integer((json_int_t)i * 64 + __builtin_ctzll(bits)));
+    for (uint32_t rank = rank_set_next(set, 0); rank < MAX_RANKS;
+         rank = rank_set_next(set, rank + 1))
+        json_array_append_new(ranks, json_integer(rank));
     return ranks;
 }
 
@@ -65,6 +74,10 @@ bool error_set(struct error *error, enum error_kind kind, const char *format, ..
 bool error_no_memory(struct error *error) {
     *error = no_memory;
     return false;
+}
+
+bool error_is_no_memory(const struct error *error) {
+    return strcmp(error->message, no_memory.message) == 0;
 }
 
 bool error_prefix(struct error *error, const char *format, ...) {

@@ -47,6 +47,12 @@ static inline bool rank_set_has(const struct rank_set *set, uint32_t rank) {
     return set->bits[rank / 64] >> (rank % 64) & 1;
 }
 
+static inline void rank_set_remove(struct rank_set *set, uint32_t rank) {
+    set->bits[rank / 64] &= ~(UINT64_C(1) << (rank % 64));
+}
+
+/* The lowest from `first` on, or MAX_RANKS. */
+uint32_t rank_set_next(const struct rank_set *set, uint32_t first);
 uint32_t rank_set_size(const struct rank_set *set);
 json_t *rank_set_to_json(const struct rank_set *set);
 
@@ -71,6 +77,8 @@ struct error {
 bool error_set(struct error *error, enum error_kind kind, const char *format, ...) PRINTF(3, 4);
 bool error_no_memory(struct error *error);
 bool error_prefix(struct error *error, const char *format, ...) PRINTF(2, 3);
+
+bool error_is_no_memory(const struct error *error);
 
 /* From errno: `limit` if something ran out, and otherwise `unavailable`. */
 bool error_from_errno(struct error *error, const char *doing);

@@ -45,11 +45,13 @@ extern const char *const memory_names[];
     X(MIN_VERSION, min_version, UINT, 0, INT64_MAX)     \
     X(NAME, name, NAME, 0, 0)                           \
     X(NODE, node, NAME, 0, 0)                           \
+    X(NODES, nodes, ARRAY, 1, MAX_NODES)                \
     X(OFFSET, offset, UINT, 0, MAX_BYTES)               \
     X(OP, op, CHOICE, 0, op_names)                      \
     X(OPS, ops, ARRAY, 0, MAX_BUNDLE_OPS)               \
     X(PARAMS, params, OBJECT, 0, 0)                     \
     X(PEER, peer, UINT, 0, MAX_RANKS - 1)               \
+    X(POSITION, position, UINT, 0, MAX_NODES - 1)       \
     X(RANK, rank, UINT, 0, MAX_RANKS - 1)               \
     X(RANKS, ranks, ARRAY, 1, MAX_RANKS)                \
     X(REASON, reason, STRING, 0, 0)                     \
@@ -132,6 +134,10 @@ static inline json_t *json_uint(uint64_t value) {
 /* 0 if the member is missing. For what a trusted peer has sent. */
 static inline uint64_t json_member_uint(const json_t *object, const char *key) {
     return (uint64_t)json_integer_value(json_object_get(object, key));
+}
+
+static inline uint64_t json_element_uint(const json_t *array, size_t index) {
+    return (uint64_t)json_integer_value(json_array_get(array, index));
 }
 
 /* NULL unless it is a string without a NUL, which JSON allows and C would take for the end. */

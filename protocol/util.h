@@ -32,3 +32,11 @@ static inline uint64_t divide_up(uint64_t value, uint64_t divisor) {
 static inline uint64_t align_up(uint64_t value, uint64_t alignment) {
     return divide_up(value, alignment) * alignment;
 }
+
+/* FNV-1a, for names that must come out the same on every node. */
+static inline uint64_t hash_data(uint64_t seed, const void *data, size_t size) {
+    uint64_t hash = seed ^ UINT64_C(0xcbf29ce484222325);
+    for (size_t i = 0; i < size; i++)
+        hash = (hash ^ ((const unsigned char *)data)[i]) * UINT64_C(0x100000001b3);
+    return hash;
+}

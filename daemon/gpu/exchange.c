@@ -121,7 +121,7 @@ static bool launch(const struct slot *slot, const struct exchange *steps, uint32
 /* NCCL may notice a dead peer before colld does. That is no fault of this worker, and colld is
  * about to have the communicator aborted. Any other failure leaves nothing but a restart. */
 static void await_abort(const struct slot *slot, const struct error *error) {
-    uint64_t deadline = now_ns() + 3 * SECOND;
+    uint64_t deadline = now_ns() + 6 * SECOND;
     while (slot->handle && now_ns() < deadline)
         device_pause();
     if (slot->handle)
@@ -160,7 +160,7 @@ static bool warm_up(const struct slot *slot, int size, int position, struct erro
 
     steps[n++] = (struct exchange){EXCHANGE_ALL_REDUCE, DTYPE_FLOAT32};
     steps[n++] = (struct exchange){EXCHANGE_BROADCAST, DTYPE_FLOAT32};
-    for (int peer = 0; peer < size; peer++) {
+    for (int peer = 0; peer < size && size <= MAX_GPUS; peer++) {
         if (peer == position)
             continue;
         steps[n++] = (struct exchange){EXCHANGE_SEND, DTYPE_FLOAT32, .peer = peer};

@@ -3,6 +3,9 @@
 #include <inttypes.h>
 #include <utlist.h>
 
+#include "daemon/cluster/ballot.h"
+#include "daemon/cluster/ledger.h"
+#include "daemon/cluster/proxy.h"
 #include "daemon/groups/request.h"
 #include "daemon/groups/value.h"
 #include "daemon/operations/match.h"
@@ -51,19 +54,52 @@ static void cancel_requests(struct epoch *epoch, const struct member *member,
     }
 }
 
-void epoch_break(struct epoch *epoch, const struct error *cause) {
-    struct group *group = epoch->group;
+void epoch_fail(struct epoch *epoch, const struct error *cause) {
     if (epoch->error)
         return;
-
     struct error error = *cause;
     error.epoch = epoch->number;
     epoch->error = error_keep(&error);
-    group_note_break(group, &error);
-    epoch_ref(epoch);
-    cancel_requests(epoch, NULL, epoch->error);
-    group_review(group);
+    ballots_review_soon();
+    cancel_requests(epoch_ref(epoch), NULL, epoch->error);
     epoch_unref(epoch);
+}
+
+void epoch_break(struct epoch *epoch, const struct error *cause) {
+    if (epoch->error)
+        return;
+    epoch_fail(epoch_ref(epoch), cause);
+    ledger_submit(json_pack("{ss so so}", "kind", "break", "group", json_uint(epoch->group->id),
+                            "error", error_to_json(epoch->error)),
+                  NULL);
+    epoch_unref(epoch);
+}
+
+void epoch_note_node_of(struct epoch *epoch, const struct member *member) {
+    bool is_first = !rank_set_has(&epoch->nodes, member_node(member));
+    rank_set_add(&epoch->nodes, member_node(member));
+    rank_set_add(&epoch->group->nodes, member_node(member));
+    epoch->has_other_nodes |= member->is_remote;
+    if (member->is_remote && epoch->requests)
+        proxy_catch_up(member, is_first);
+}
+
+static void visit_queue(const struct request *request,
+                        void (*visit)(const struct request *, void *), void *context) {
+    for (; request && !request->member->is_remote; request = request->queue_next)
+        visit(request, context);
+}
+
+void epoch_visit_unmatched(const struct epoch *epoch, void (*visit)(const struct request *, void *),
+                           void *context) {
+    for (const struct pair_queue *pair = epoch->pairs; pair; pair = pair->hh.next)
+        visit_queue(pair->requests, visit, context);
+    for (uint32_t rank = 0; rank < epoch->group->size; rank++) {
+        const struct member *member = epoch->group->seats[rank].member;
+        visit_queue(epoch->collectives[rank], visit, context);
+        if (member && member->epoch == epoch)
+            visit_queue(member->pending, visit, context);
+    }
 }
 
 void epoch_cancel_member(struct epoch *epoch, const struct member *member,
@@ -85,7 +121,7 @@ static bool check_peers(struct epoch *epoch, const struct request *request) {
     const struct group *group = epoch->group;
     uint32_t peer = request->operation->root;
     enum family family = request_family(request);
-    if (!epoch->has_lost_ranks || family == FAMILY_VALUE ||
+    if (!epoch->has_lost_ranks || family == FAMILY_VALUE || request->member->is_remote ||
         (family == FAMILY_PAIR && !group_has_lost(group, peer, epoch->number)))
         return true;
 
@@ -132,7 +168,7 @@ static int on_timer(sd_event_source *source, uint64_t time, void *context) {
 
     epoch->timer_ns = 0;
     DL_FOREACH_SAFE(epoch->requests, request, next) {
-        if (request->state == REQUEST_PENDING || epoch->error)
+        if (request->state == REQUEST_PENDING || request->member->is_remote || epoch->error)
             continue;
         if (!request_has_expired(request, now, &error)) {
             watch_deadline(epoch, request->deadline_ns);
@@ -151,9 +187,15 @@ static int compare_epochs(const struct epoch *a, const struct epoch *b) {
     return a->number < b->number ? -1 : 1;
 }
 
+struct epoch *epoch_find(const struct group *group, uint64_t number) {
+    struct epoch *epoch = NULL;
+    if (group)
+        DL_SEARCH_SCALAR(group->epochs, epoch, number, number);
+    return epoch;
+}
+
 struct epoch *epoch_get(struct group *group, uint64_t number, struct error *error) {
-    struct epoch *epoch;
-    DL_SEARCH_SCALAR(group->epochs, epoch, number, number);
+    struct epoch *epoch = epoch_find(group, number);
     if (epoch)
         return epoch_ref(epoch);
 
@@ -200,6 +242,7 @@ void epoch_withdraw(struct epoch *epoch, struct request *request) {
         struct request **queue = &epoch->collectives[request->member->rank];
         DL_DELETE2(*queue, request, queue_prev, queue_next);
         epoch->n_ranks_waiting -= !*queue;
+        epoch->n_waiting_here -= !*queue && !request->member->is_remote;
     }
     request->state = REQUEST_ADMITTED;
 }
@@ -240,6 +283,7 @@ static void encourage_last_rank(const struct epoch *epoch) {
 static void admit_collective(struct epoch *epoch, struct request *request) {
     struct request **queue = &epoch->collectives[request->member->rank];
     epoch->n_ranks_waiting += !*queue;
+    epoch->n_waiting_here += !*queue && !request->member->is_remote;
     request->state = REQUEST_WAITING;
     DL_APPEND2(*queue, request, queue_prev, queue_next);
     if (epoch->n_ranks_waiting == epoch->group->size)

@@ -14,10 +14,13 @@ struct epoch {
     uint64_t number;
     const struct error *error;
     bool has_lost_ranks;
+    node_set nodes; /* that have had a member in it */
+    bool has_other_nodes;
+    uint32_t n_members_here;
 
     struct request *requests;     /* all unfinished ones */
     struct request **collectives; /* admitted and unmatched, by rank */
-    uint32_t n_ranks_waiting;
+    uint32_t n_ranks_waiting, n_waiting_here;
     struct pair_queue *pairs;
     struct match *matched; /* unfinished collectives, which finish in this order */
 
@@ -30,8 +33,16 @@ void epochs_use_event_loop(sd_event *event);
 
 /* A reference to the group's epoch of that number, which is created if need be. */
 struct epoch *epoch_get(struct group *group, uint64_t number, struct error *error);
+struct epoch *epoch_find(const struct group *group, uint64_t number); /* group may be NULL */
 struct epoch *epoch_ref(struct epoch *epoch);
 void epoch_unref(struct epoch *epoch);
+
+void epoch_note_node_of(struct epoch *epoch, const struct member *member);
+
+/* This node's unmatched requests, in an order in which they could have been admitted. */
+void epoch_visit_unmatched(const struct epoch *epoch,
+                           void (*visit)(const struct request *request, void *context),
+                           void *context);
 
 /* For a request whose data is not ready: foretells whether other ranks will hold it up. */
 void epoch_expect(struct epoch *epoch, const struct request *request);
@@ -40,8 +51,12 @@ void epoch_admit(struct epoch *epoch, struct request *request);
 /* Takes a waiting request out of matching. */
 void epoch_withdraw(struct epoch *epoch, struct request *request);
 
-/* Does nothing if it is broken already. */
+/* Fails it on this node at once, and on the others through the ledger. Does nothing if it has
+ * failed already. */
 void epoch_break(struct epoch *epoch, const struct error *cause);
+
+/* Only the first half, for what every node does by itself. */
+void epoch_fail(struct epoch *epoch, const struct error *cause);
 
 /* Fails the member's requests, which breaks the epoch unless they concern no other rank. */
 void epoch_cancel_member(struct epoch *epoch, const struct member *member,

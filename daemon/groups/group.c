@@ -1,6 +1,8 @@
 #include "daemon/groups/group.h"
 
 #include <inttypes.h>
+#include <stdio.h>
+#include <systemd/sd-id128.h>
 #include <unistd.h>
 #include <utlist.h>
 
@@ -10,6 +12,7 @@
 #include "daemon/log.h"
 
 struct group *groups;
+static struct group *groups_by_name;
 
 struct group *group_ref(struct group *group) {
     group->refs++;
@@ -27,19 +30,49 @@ void group_unref(struct group *group) {
     free(group);
 }
 
-struct group *group_lookup(const char *name) {
+uint64_t group_draw_id(void) {
+    sd_id128_t random;
+    sd_id128_randomize(&random);
+    return hash_data(0, &random, sizeof(random)) % MAX_GROUP_ID + 1;
+}
+
+struct group *group_by_id(uint64_t id) {
     struct group *group;
-    HASH_FIND_STR(groups, name, group);
+    HASH_FIND(hh, groups, &id, sizeof(id), group);
+    return group;
+}
+
+struct group *group_namesakes(const char *name) {
+    struct group *first;
+    HASH_FIND(by_name, groups_by_name, name, strlen(name), first);
+    return first;
+}
+
+static void set_namesakes(struct group *old, struct group *new) {
+    if (old)
+        HASH_DELETE(by_name, groups_by_name, old);
+    if (new)
+        HASH_ADD_KEYPTR(by_name, groups_by_name, new->name, strlen(new->name), new);
+}
+
+struct group *group_lookup(const char *name, uint32_t node) {
+    struct group *group = group_namesakes(name);
+    if (group && group->namesake)
+        while (group && !rank_set_has(&group->keepers, node))
+            group = group->namesake;
     return group;
 }
 
 bool group_admits(const struct group *group, uid_t uid) {
-    return uid == group->owner || uid == 0;
+    return uid == group->owner || uid == 0 || group->is_built_in;
 }
 
-struct group *group_find(const char *name, uid_t uid, struct error *error) {
-    struct group *group = group_lookup(name);
-    if (!group)
+struct group *group_find(const char *name, uint32_t node, uid_t uid, struct error *error) {
+    struct group *group = group_lookup(name, node);
+    if (!group && group_namesakes(name))
+        error_set(error, ERROR_EXISTS,
+                  "several groups took the name \"%s\" while the nodes were apart", name);
+    else if (!group)
         error_set(error, ERROR_NOT_FOUND, "there is no \"group\" called \"%s\"", name);
     else if (!group_admits(group, uid))
         error_set(error, ERROR_DENIED, "group \"%s\" belongs to another user", name);
@@ -48,74 +81,143 @@ struct group *group_find(const char *name, uid_t uid, struct error *error) {
     return NULL;
 }
 
-struct group *group_create(const char *name, uint64_t size, uid_t owner, struct error *error) {
-    static uint64_t last_id;
+static void set_home(struct group *group, uint32_t node) {
+    snprintf(group->home, sizeof(group->home), "%s", node_name(node));
+}
 
-    if (size > MAX_RANKS) {
-        error_set(error, ERROR_LIMIT, "\"size\" is %" PRIu64 ", and the limit is %d", size,
-                  MAX_RANKS);
-        return NULL;
-    }
-    if (group_lookup(name)) {
-        error_set(error, ERROR_EXISTS, "group \"%s\" exists already", name);
-        return NULL;
-    }
+struct group *group_new(const char *name, uint64_t id, uint64_t size, uid_t owner, uint32_t home,
+                        struct error *error) {
     struct group *group = malloc(sizeof(*group));
     if (group)
         *group = (struct group){.refs = 1,
-                                .id = ++last_id,
+                                .id = id,
                                 .name = strdup(name),
                                 .owner = owner,
                                 .size = (uint32_t)size,
-                                .seats = calloc(size, sizeof(struct seat))};
+                                .seats = calloc(size, sizeof(struct seat)),
+                                .namesake = group_namesakes(name)};
     if (!group || !group->name || !group->seats) {
         group_unref(group);
         error_no_memory(error);
         return NULL;
     }
-    HASH_ADD_KEYPTR(hh, groups, group->name, strlen(group->name), group);
+    set_home(group, home);
+    set_namesakes(group->namesake, group);
+    HASH_ADD(hh, groups, id, sizeof(id), group);
     return group;
 }
 
+struct group *group_create(const char *name, uint64_t id, uint64_t size, uid_t owner, uint32_t home,
+                           struct error *error) {
+    if (size > MAX_RANKS)
+        error_set(error, ERROR_LIMIT, "\"size\" is %" PRIu64 ", and the limit is %d", size,
+                  MAX_RANKS);
+    else if (group_namesakes(name) || group_by_id(id))
+        error_set(error, ERROR_EXISTS, "group \"%s\" exists already", name);
+    else
+        return group_new(name, id, size, owner, home, error);
+    return NULL;
+}
+
+static bool is_in_cluster(const char *name) {
+    for (uint32_t node = 0; node < cluster.n_nodes; node++)
+        if (strcmp(name, node_name(node)) == 0)
+            return true;
+    return false;
+}
+
+void group_settle_home(struct group *group) {
+    uint32_t first = MAX_NODES, last = MAX_NODES;
+
+    if (cluster.state == CLUSTER_ALONE)
+        return;
+    for (uint32_t rank = 0; rank < group->size; rank++) {
+        const struct member *member = group->seats[rank].member;
+        if (!member || member_node(member) == last)
+            continue;
+        last = member_node(member);
+        if (strcmp(group->home, node_name(last)) == 0)
+            return;
+        first = first == MAX_NODES ? last : first;
+    }
+    if (first == MAX_NODES && !is_in_cluster(group->home))
+        first = rank_set_next(&group->keepers, 0);
+    if (first < MAX_NODES)
+        set_home(group, first);
+}
+
+void group_forget_nodes(struct group *group) {
+    group->nodes = group->keepers = (node_set){0};
+    group->knows_all_values = false;
+    for (struct epoch *epoch = group->epochs; epoch; epoch = epoch->next) {
+        epoch->nodes = (node_set){0};
+        epoch->has_other_nodes = false;
+    }
+}
+
 void group_note_break(struct group *group, const struct error *error) {
-    log_line(LOG_INFO, "epoch %" PRIu64 " of group \"%s\" is broken: %s", error->epoch, group->name,
-             error->message);
+    struct epoch *epoch = epoch_find(group, error->epoch);
+
     group->disturbed = true;
     if (error->epoch > group->broken_epoch) {
+        log_line(LOG_INFO, "epoch %" PRIu64 " of group \"%s\" is broken: %s", error->epoch,
+                 group->name, error->message);
         group->broken_epoch = error->epoch;
         error_free(group->last_error);
         group->last_error = error_keep(error);
     }
+    if (epoch)
+        epoch_fail(epoch, error);
+    group_review(group);
 }
 
-/* Earliest first: a break makes earlier epochs lose ranks, which would hide the cause. */
-void group_break_all(struct group *group, const struct error *cause) {
+static void fail_epochs(struct group *group, const struct error *cause) {
     for (struct epoch *epoch = group->epochs; epoch;) {
         if (epoch->error) {
             epoch = epoch->next;
         } else {
-            epoch_break(epoch, cause); /* which can free any of them */
+            epoch_fail(epoch, cause); /* which can free any of them */
             epoch = group->epochs;
         }
     }
-    if (group->latest_epoch > group->broken_epoch) { /* nobody is in it */
-        struct error error = *cause;
-        error.epoch = group->latest_epoch;
+}
+
+void group_break_all(struct group *group, const struct error *cause) {
+    struct error error = *cause;
+    error.epoch = group->latest_epoch;
+    fail_epochs(group, cause);
+    if (group->latest_epoch > group->broken_epoch)
         group_note_break(group, &error);
-    }
 }
 
 void group_destroy(struct group *group, const struct error *cause) {
+    struct group *namesakes = group_namesakes(group->name), *rest = namesakes;
+
+    LL_DELETE2(rest, group, namesake);
+    set_namesakes(namesakes, rest);
     HASH_DEL(groups, group);
     group->destroyed = true;
-    group_break_all(group, cause);
+    fail_epochs(group, cause);
+    /* The others stay until they leave, to be told what has happened. */
+    for (uint32_t rank = 0; rank < group->size; rank++)
+        if (group->seats[rank].member && !group->seats[rank].member->holder)
+            member_vacate(group->seats[rank].member);
     value_store_free(TAKE(group->values));
     group_unref(group);
 }
 
+bool group_set_parent(struct group *group, uint64_t id, const char *name, const uint32_t *ranks) {
+    group->parent_id = id;
+    group->parent_name = strdup(name);
+    group->parent_ranks = calloc(group->size, sizeof(*ranks));
+    if (group->parent_ranks)
+        memcpy(group->parent_ranks, ranks, group->size * sizeof(*ranks));
+    return group->parent_name && group->parent_ranks;
+}
+
 struct group *group_derive(struct group *parent, const char *name, const uint32_t *ranks,
-                           uint32_t n, struct error *error) {
-    struct group *group = group_lookup(name);
+                           uint32_t n, uint64_t id, uint32_t node, struct error *error) {
+    struct group *group = group_lookup(name, node);
     if (group) {
         if (group->parent_id == parent->id && group->size == n &&
             memcmp(group->parent_ranks, ranks, n * sizeof(*ranks)) == 0)
@@ -125,19 +227,12 @@ struct group *group_derive(struct group *parent, const char *name, const uint32_
         return NULL;
     }
 
-    group = group_create(name, n, parent->owner, error);
-    if (!group)
-        return NULL;
-    group->parent_id = parent->id;
-    group->parent_name = strdup(parent->name);
-    group->parent_ranks = calloc(n, sizeof(*ranks));
-    if (!group->parent_name || !group->parent_ranks) {
-        error_no_memory(error);
-        group_destroy(group, error);
-        return NULL;
-    }
-    memcpy(group->parent_ranks, ranks, n * sizeof(*ranks));
-    return group;
+    group = group_create(name, id, n, parent->owner, node, error);
+    if (!group || group_set_parent(group, parent->id, parent->name, ranks))
+        return group;
+    error_no_memory(error);
+    group_destroy(group, error);
+    return NULL;
 }
 
 int group_rank_from_parent(const struct group *group, uint32_t parent_rank) {
@@ -164,11 +259,9 @@ bool group_has_lost(const struct group *group, uint32_t rank, uint64_t epoch) {
 }
 
 void group_review(struct group *group) {
-    struct epoch *epoch;
-    /* A break reviews the group again, so the rest of the list is seen to. */
-    DL_FOREACH(group->epochs, epoch)
-        if (!group->destroyed && !epoch->error && !epoch_review(epoch))
-            return;
+    /* A break can free any of them. */
+    for (struct epoch *epoch = group->destroyed ? NULL : group->epochs; epoch;)
+        epoch = epoch->error || epoch_review(epoch) ? epoch->next : group->epochs;
 }
 
 void group_describe_parent(const struct group *group, json_t *json) {
@@ -186,6 +279,9 @@ json_t *group_to_json(const struct group *group, bool in_full) {
     json_t *json = json_pack("{ss si si so so sb}", "group", group->name, "size", group->size,
                              "members", group->n_members, "owner", json_uint(group->owner), "epoch",
                              json_uint(group->latest_epoch), "broken", broken);
+    json_object_update_new(json, json_pack("{so ss sb sb}", "id", json_uint(group->id), "home",
+                                           group->home, "built_in", group->is_built_in, "clash",
+                                           group_namesakes(group->name)->namesake != NULL));
     if (!in_full)
         return json;
 

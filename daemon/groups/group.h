@@ -1,14 +1,22 @@
-/* A group: a name, an owner and one seat per rank. It lasts until it is destroyed. */
+/* A group: a name, an owner and one seat per rank. It lasts until it is destroyed.
+ *
+ * Every node of a cluster has every group. Its seats, epoch numbers and home change only as the
+ * ledger is applied, so that all nodes have the same. */
 #pragma once
 
 #include <sys/types.h>
 #include <uthash.h>
 
+#include "daemon/cluster/cluster.h"
 #include "daemon/plan/plan.h"
+
+#define MAX_GROUP_ID (UINT64_C(1) << 53) /* which every JSON reader keeps exact */
 
 struct seat {
     struct member *member; /* NULL while it is free */
     uint64_t epoch;        /* the last one that it entered, or 0 */
+    uint64_t tenure;       /* how often it has been taken */
+    bool is_elsewhere;     /* its last member was on another node */
 };
 
 struct group {
@@ -20,6 +28,13 @@ struct group {
     struct seat *seats;
     gpu_set gpus; /* whose communicator it keeps warm */
     bool destroyed;
+    bool is_built_in;
+
+    char home[MAX_NAME_BYTES + 1]; /* the node that grants its seats while the nodes are apart */
+    node_set nodes;                /* that have had a member in this cluster */
+    node_set keepers;              /* that had it when the cluster formed */
+    struct group *namesake;        /* the next that took its name while the nodes were apart */
+    bool has_evicted;
 
     struct epoch *epochs; /* those that have members or unfinished operations, by number */
     uint64_t latest_epoch;
@@ -32,17 +47,29 @@ struct group {
     uint32_t *parent_ranks;
 
     struct value_store *values;
-    UT_hash_handle hh;
+    bool knows_all_values; /* of the other nodes */
+    unsigned n_inquiries;
+    UT_hash_handle hh, by_name;
 };
 
-extern struct group *groups; /* by name */
+extern struct group *groups; /* by id */
 
-/* The table of groups keeps the reference. */
-struct group *group_create(const char *name, uint64_t size, uid_t owner, struct error *error);
-struct group *group_lookup(const char *name);
+uint64_t group_draw_id(void);
+
+/* The table of groups keeps the reference. Only the first refuses a name that is taken. */
+struct group *group_create(const char *name, uint64_t id, uint64_t size, uid_t owner, uint32_t home,
+                           struct error *error);
+struct group *group_new(const char *name, uint64_t id, uint64_t size, uid_t owner, uint32_t home,
+                        struct error *error);
+
+struct group *group_by_id(uint64_t id);
+struct group *group_namesakes(const char *name); /* the first of them */
+
+/* The group that the name stands for on that node. */
+struct group *group_lookup(const char *name, uint32_t node);
 
 /* Like group_lookup, for a user who may be refused. */
-struct group *group_find(const char *name, uid_t uid, struct error *error);
+struct group *group_find(const char *name, uint32_t node, uid_t uid, struct error *error);
 bool group_admits(const struct group *group, uid_t uid);
 
 void group_destroy(struct group *group, const struct error *cause);
@@ -51,7 +78,8 @@ void group_unref(struct group *group);
 
 /* The group whose rank i is the parent's ranks[i]; it is created unless it exists already. */
 struct group *group_derive(struct group *parent, const char *name, const uint32_t *ranks,
-                           uint32_t n, struct error *error);
+                           uint32_t n, uint64_t id, uint32_t node, struct error *error);
+bool group_set_parent(struct group *group, uint64_t id, const char *name, const uint32_t *ranks);
 
 /* A parent's rank as a rank of the group, or -1. */
 int group_rank_from_parent(const struct group *group, uint32_t parent_rank);
@@ -65,8 +93,12 @@ bool group_has_lost(const struct group *group, uint32_t rank, uint64_t epoch);
 void group_review(struct group *group);
 void group_break_all(struct group *group, const struct error *cause);
 
-/* Records that the epoch which the error names is broken. */
+/* Breaks the epoch that the error names. */
 void group_note_break(struct group *group, const struct error *error);
+
+/* Moves the home to a node with a member, so that a group on one node never needs another. */
+void group_settle_home(struct group *group);
+void group_forget_nodes(struct group *group);
 
 /* Adds `parent` and `parent_ranks`, if it has them. */
 void group_describe_parent(const struct group *group, json_t *json);

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <utlist.h>
 
+#include "daemon/cluster/ledger.h"
+#include "daemon/cluster/proxy.h"
 #include "daemon/groups/epoch.h"
 #include "daemon/groups/request.h"
 
@@ -29,21 +31,14 @@ void member_unref(struct member *member) {
     free(member);
 }
 
-static struct member *holder_chain(const struct holder *holder, const char *group) {
-    struct member *first;
-    HASH_FIND_STR(holder->members, group, first);
-    return first;
-}
-
-static void holder_set_chain(struct holder *holder, struct member *old, struct member *new) {
-    if (old)
-        HASH_DEL(holder->members, old);
-    if (new)
-        HASH_ADD_KEYPTR(hh, holder->members, new->group->name, strlen(new->group->name), new);
-}
-
 static bool check_seat(const struct group *group, int rank, const char *worker,
                        struct error *error) {
+    if (cluster.state == CLUSTER_ALONE && !group->is_built_in &&
+        strcmp(group->home, node_name(0)) != 0)
+        return error_set(
+            error, ERROR_UNAVAILABLE,
+            "only node \"%s\" grants the seats of group \"%s\", and it cannot be reached",
+            group->home, group->name);
     if (rank < 0)
         return error_set(error, ERROR_EXISTS, "every seat of group \"%s\" is taken", group->name);
     if ((uint32_t)rank >= group->size)
@@ -51,8 +46,9 @@ static bool check_seat(const struct group *group, int rank, const char *worker,
                          rank, group->size - 1);
     const struct member *other = group->seats[rank].member;
     if (other)
-        error_set(error, ERROR_EXISTS, "rank %d of group \"%s\" is taken by process %d", rank,
-                  group->name, other->holder->pid);
+        error_set(error, ERROR_EXISTS,
+                  "rank %d of group \"%s\" is taken by process %d on node \"%s\"", rank,
+                  group->name, other->pid, node_name(member_node(other)));
     else if (worker && (other = group_find_worker(group, worker)))
         error_set(error, ERROR_EXISTS, "the \"worker\" name \"%s\" is taken by rank %u", worker,
                   other->rank);
@@ -61,97 +57,188 @@ static bool check_seat(const struct group *group, int rank, const char *worker,
     return !other;
 }
 
-static struct epoch *next_epoch(struct group *group, uint32_t rank, struct error *error) {
-    return epoch_get(group, MAX(group->seats[rank].epoch, group->broken_epoch) + 1, error);
+static uint64_t next_epoch(const struct group *group, uint32_t rank) {
+    return MAX(group->seats[rank].epoch, group->broken_epoch) + 1;
 }
 
 static void enter(struct member *member, struct epoch *epoch) {
+    struct group *group = member->group;
     member->epoch = epoch;
-    member->group->seats[member->rank] = (struct seat){member, epoch->number};
-    member->group->latest_epoch = MAX(member->group->latest_epoch, epoch->number);
+    group->seats[member->rank] =
+        (struct seat){member, epoch->number, member->tenure, member->is_remote};
+    group->latest_epoch = MAX(group->latest_epoch, epoch->number);
+    epoch->n_members_here += !member->is_remote;
+    epoch_note_node_of(epoch, member);
 }
 
-struct member *member_join(struct holder *holder, struct group *group, int rank,
-                           struct member_labels labels, struct error *error) {
-    for (uint32_t seat = 0; rank < 0 && seat < group->size; seat++)
-        if (!group->seats[seat].member)
-            rank = (int)seat;
-    if (!check_seat(group, rank, labels.worker, error))
-        return NULL;
+struct member_labels member_labels_of(const struct member *member) {
+    return (struct member_labels){member_node(member), member->pid, member->gpu, member->job,
+                                  member->worker};
+}
 
-    struct member *member = malloc(sizeof(*member)), *chain;
+json_t *member_to_entry(int rank, struct member_labels labels) {
+    return json_pack("{si si si ss* ss*}", "rank", rank, "pid", labels.pid, "gpu", labels.gpu,
+                     "job", labels.job, "worker", labels.worker);
+}
+
+struct member_labels member_labels_from_entry(const json_t *entry, uint32_t node) {
+    return (struct member_labels){node, (pid_t)json_member_uint(entry, "pid"),
+                                  (int)json_integer_value(json_object_get(entry, "gpu")),
+                                  json_member_string(entry, "job"),
+                                  json_member_string(entry, "worker")};
+}
+
+json_t *member_identify(const struct member *member, const char *kind) {
+    return json_pack("{ss so si so}", "kind", kind, "group", json_uint(member->group->id), "rank",
+                     member->rank, "tenure", json_uint(member->tenure));
+}
+
+struct member *member_identified(const json_t *entry) {
+    const struct group *group = group_by_id(json_member_uint(entry, "group"));
+    struct member *member = group ? group->seats[json_member_uint(entry, "rank")].member : NULL;
+    return member && member->tenure == json_member_uint(entry, "tenure") ? member : NULL;
+}
+
+static struct member *seat(struct group *group, uint32_t rank, struct member_labels labels,
+                           uint64_t tenure, uint64_t epoch_number, struct error *error) {
+    struct member *member = malloc(sizeof(*member));
     struct epoch *epoch = NULL;
+
     if (member)
         *member = (struct member){.refs = 1,
                                   .group = group_ref(group),
-                                  .rank = (uint32_t)rank,
-                                  .holder = holder,
+                                  .rank = rank,
+                                  .tenure = tenure,
+                                  .is_remote = labels.node != cluster.self,
+                                  .node = labels.node,
+                                  .pid = labels.pid,
                                   .gpu = labels.gpu,
                                   .job = labels.job ? strdup(labels.job) : NULL,
                                   .worker = labels.worker ? strdup(labels.worker) : NULL};
     if (!member || !member->job != !labels.job || !member->worker != !labels.worker)
         error_no_memory(error);
     else
-        epoch = next_epoch(group, member->rank, error);
+        epoch = epoch_get(group, epoch_number, error);
     if (!epoch) {
         member_unref(member);
         return NULL;
     }
-
-    /* Seats of a destroyed group give way to its successor. */
-    while ((chain = holder_chain(holder, group->name)) && chain->group != group)
-        member_leave(chain, "has left");
-    member->sibling = chain;
-    holder_set_chain(holder, chain, member);
     enter(member, epoch);
     group->n_members++;
+    return member;
+}
+
+struct member *member_join(struct holder *holder, struct group *group, int rank,
+                           struct member_labels labels, struct error *error) {
+    if (!check_seat(group, rank, labels.worker, error))
+        return NULL;
+    struct member *member = seat(group, (uint32_t)rank, labels, group->seats[rank].tenure + 1,
+                                 next_epoch(group, (uint32_t)rank), error);
+    if (!member)
+        return NULL;
+    group_settle_home(group);
+    if (holder)
+        holder_add(holder, member);
+    else if (!member->is_remote)
+        ledger_submit(member_identify(member, "leave"), NULL);
     return member;
 }
 
 struct member *member_join_derived(const struct member *member, struct group *group,
                                    struct error *error) {
     return member_join(member->holder, group, group_rank_from_parent(group, member->rank),
-                       (struct member_labels){member->gpu, member->job, member->worker}, error);
+                       member_labels_of(member), error);
 }
 
-/* The member's seat no longer counts in this epoch, whose reference is given up. */
-static void depart(struct member *member, struct epoch *epoch, const char *how) {
+bool member_reinstate(struct group *group, uint32_t rank, struct member_labels labels,
+                      uint64_t epoch) {
+    struct member *own = group->seats[rank].member;
+    struct error error;
+
+    if (!own)
+        return seat(group, rank, labels, group->seats[rank].tenure, epoch, &error);
+    group->seats[rank].epoch = epoch;
+    epoch_note_node_of(own->epoch, own);
+    return true;
+}
+
+void member_give_up(struct member *member, const char *how) {
     struct error cause;
+    if (!member->epoch || !member->n_unfinished)
+        return;
     error_set(&cause, ERROR_PEER_LOST, "rank %u of group \"%s\" %s with unfinished operations",
               member->rank, member->group->name, how);
     rank_set_add(&cause.ranks, member->rank);
+    epoch_cancel_member(member->epoch, member, &cause);
+}
+
+/* The member's seat no longer counts in this epoch, whose reference is given up. */
+static void depart(struct member *member, struct epoch *epoch) {
     member->n_draining = member->n_unfinished;
-    if (member->n_unfinished)
-        epoch_cancel_member(epoch, member, &cause);
+    epoch->n_members_here -= !member->is_remote;
     epoch_unref(epoch);
     group_review(member->group);
 }
 
-void member_leave(struct member *member, const char *how) {
-    struct group *group = member->group;
-    struct member *chain = holder_chain(member->holder, group->name), *rest = chain;
+static void unseat(struct member *member) {
+    member->group->seats[member->rank].member = NULL;
+    member->group->n_members--;
+    depart(member, TAKE(member->epoch));
+}
 
-    LL_DELETE2(rest, member, sibling);
-    holder_set_chain(TAKE(member->holder), chain, rest);
-    group->seats[member->rank].member = NULL;
-    depart(member, TAKE(member->epoch), how);
-    if (--group->n_members == 0 && group->disturbed) {
+void member_vacate(struct member *member) {
+    struct group *group = member->group;
+
+    unseat(member);
+    if (group->n_members == 0 && group->disturbed) {
         group->broken_epoch = group->latest_epoch;
         group->disturbed = false;
     }
     member_unref(member);
 }
 
+void member_leave(struct member *member, const char *how) {
+    holder_remove(member_ref(member));
+    member_give_up(member, how);
+    if (member->epoch && member->group->destroyed)
+        member_vacate(member);
+    else if (member->epoch)
+        ledger_submit(member_identify(member, "leave"), NULL);
+    member_unref(member);
+}
+
+static bool explain_eviction(const struct member *member, struct error *error) {
+    error_set(error, ERROR_ABORTED,
+              "rank %u of group \"%s\" was given to another process while the nodes were apart",
+              member->rank, member->group->name);
+    rank_set_add(&error->ranks, member->rank);
+    return false;
+}
+
+void member_evict(struct member *member) {
+    struct error cause;
+    explain_eviction(member, &cause);
+    epoch_fail(member->epoch, &cause);
+    unseat(member);
+    member_unref(member);
+}
+
+bool member_is_seated(const struct member *member, struct error *error) {
+    if (!member->holder)
+        return error_set(error, ERROR_NOT_FOUND, "rank %u has left group \"%s\"", member->rank,
+                         member->group->name);
+    return member->epoch || explain_eviction(member, error);
+}
+
 bool member_recover(struct member *member, struct error *error) {
     struct group *group = member->group;
-    if (group->destroyed)
-        return error_set(error, ERROR_NOT_FOUND, "group \"%s\" has been destroyed", group->name);
-    struct epoch *old = member->epoch, *new = next_epoch(group, member->rank, error);
+    struct epoch *old = member->epoch,
+                 *new = epoch_get(group, next_epoch(group, member->rank), error);
     if (!new)
         return false;
     enter(member, new);
     group->disturbed = true;
-    depart(member, old, "has recovered");
+    depart(member, old);
     return true;
 }
 
@@ -180,11 +267,17 @@ void member_enqueue(struct member *member, struct request *request, uint64_t arm
     }
     DL_PREPEND_ELEM2(member->pending, later, request, queue_prev, queue_next);
     member->n_unfinished++;
-    if (!member->is_polled) {
+    if (!member->is_polled && !member->is_remote) {
         member->is_polled = true;
         DL_APPEND2(polled, member, poll_prev, poll_next);
         member_ref(member);
     }
+}
+
+void member_admit(struct member *member, struct request *request) {
+    DL_DELETE2(member->pending, request, queue_prev, queue_next);
+    footprint_add(&member->footprint, request->extents);
+    epoch_admit(request->epoch, request);
 }
 
 void member_forget(struct member *member, const struct request *request) {
@@ -206,9 +299,8 @@ bool members_poll(void) {
         struct request *request;
         while ((request = member->pending) && request_is_ready(request) &&
                !footprint_collides(&member->footprint, request->extents)) {
-            DL_DELETE2(member->pending, request, queue_prev, queue_next);
-            footprint_add(&member->footprint, request->extents);
-            epoch_admit(request->epoch, request);
+            proxy_announce(request, true);
+            member_admit(member, request);
             progress = true;
         }
         if (!member->pending) {
@@ -224,23 +316,32 @@ bool members_are_waiting(void) {
     return polled;
 }
 
+static uint32_t local_rank_of(const struct member *member) {
+    uint32_t local_rank = 0;
+    for (uint32_t rank = 0; rank < member->rank; rank++)
+        local_rank += !member->group->seats[rank].is_elsewhere;
+    return local_rank;
+}
+
 json_t *member_seat_to_json(const struct member *member) {
     const struct group *group = member->group;
     const struct worker *gpu = member->gpu == NO_GPU ? NULL : &workers[member->gpu];
-    json_t *json = json_pack("{ss si si si so ss* ss*}", "group", group->name, "rank", member->rank,
-                             "size", group->size, "local_rank", member->rank, "epoch",
-                             json_uint(member->epoch->number), "gpu", gpu ? gpu->name : NULL,
-                             "gpu_uuid", gpu ? gpu->uuid : NULL);
+    json_t *json = json_pack("{ss so si si si so ss* ss*}", "group", group->name, "id",
+                             json_uint(group->id), "rank", member->rank, "size", group->size,
+                             "local_rank", local_rank_of(member), "epoch", json_uint(member->epoch->number),
+                             "gpu", gpu ? gpu->name : NULL, "gpu_uuid", gpu ? gpu->uuid : NULL);
     group_describe_parent(group, json);
     return json;
 }
 
 void member_describe(const struct member *member, json_t *json) {
-    json_object_update_new(json, json_pack("{si so si ss* ss* ss*}", "pid", member->holder->pid,
-                                           "completed", json_uint(member->completed), "pending",
-                                           member->n_unfinished, "gpu",
-                                           member->gpu == NO_GPU ? NULL : workers[member->gpu].name,
+    uint32_t node = member_node(member);
+    json_object_update_new(json, json_pack("{ss si ss* ss* ss*}", "node", node_name(node), "pid",
+                                           member->pid, "gpu", node_gpu_name(node, member->gpu),
                                            "job", member->job, "worker", member->worker));
+    if (!member->is_remote)
+        json_object_update_new(json, json_pack("{so si}", "completed", json_uint(member->completed),
+                                               "pending", member->n_unfinished));
 
     const struct request *oldest = member->n_unfinished ? member->epoch->requests : NULL;
     while (oldest && oldest->member != member)
@@ -251,74 +352,5 @@ void member_describe(const struct member *member, json_t *json) {
         json_object_set_new(json, "operation",
                             json_string(methods[oldest->operation->method].name));
         json_object_set_new(json, "waiting_for", rank_set_to_json(&awaited));
-    }
-}
-
-struct member *holder_find(struct holder *holder, const char *group, int64_t rank,
-                           struct error *error) {
-    struct member *member = holder_chain(holder, group);
-    if (!member) {
-        if (group_find(group, holder->uid, error))
-            error_set(error, ERROR_NOT_FOUND, "this connection has no seat in \"group\" \"%s\"",
-                      group);
-        return NULL;
-    }
-    if (rank < 0 && member->sibling) {
-        error_set(error, ERROR_INVALID,
-                  "\"rank\" is missing: this connection holds several seats of group \"%s\"",
-                  group);
-        return NULL;
-    }
-    while (member && rank >= 0 && member->rank != rank)
-        member = member->sibling;
-    if (!member)
-        error_set(error, ERROR_NOT_FOUND,
-                  "this connection does not hold \"rank\" %" PRId64 " of group \"%s\"", rank,
-                  group);
-    return member;
-}
-
-struct member *holder_find_named(struct holder *holder, const json_t *params) {
-    const char *group = json_member_string(params, "group");
-    json_t *rank = json_object_get(params, "rank");
-    struct error ignored;
-
-    if (!group || (rank && (!json_is_integer(rank) || json_integer_value(rank) < 0)))
-        return NULL;
-    return holder_find(holder, group, rank ? json_integer_value(rank) : -1, &ignored);
-}
-
-bool holder_is_in(const struct holder *holder, const char *group) {
-    return holder_chain(holder, group);
-}
-
-gpu_set holder_gpus(const struct holder *holder) {
-    gpu_set gpus = 0;
-    for (const struct member *chain = holder->members; chain; chain = chain->hh.next)
-        for (const struct member *member = chain; member; member = member->sibling)
-            gpus |= member->gpu == NO_GPU ? 0 : GPU_BIT(member->gpu);
-    return gpus;
-}
-
-void holder_leave_all(struct holder *holder, const char *how) {
-    while (holder->members)
-        member_leave(holder->members, how);
-}
-
-void holder_refuse(struct holder *holder, struct member *member, struct error *error) {
-    if (!member) {
-        for (struct member *chain = holder->members; chain; chain = chain->hh.next) {
-            for (member = chain; member; member = member->sibling) {
-                struct error own = *error;
-                holder_refuse(holder, member, &own);
-            }
-        }
-    } else if (member->epoch) {
-        rank_set_add(&error->ranks, member->rank);
-        error->epoch = member->epoch->number;
-        struct error cause = *error;
-        cause.code = cause.kind == ERROR_INVALID ? RPC_INVALID_PARAMS : RPC_SERVER_ERROR;
-        error_prefix(&cause, "a request of rank %u was refused: ", member->rank);
-        epoch_break(member->epoch, &cause);
     }
 }

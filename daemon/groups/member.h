@@ -3,17 +3,13 @@
 #pragma once
 
 #include "daemon/groups/group.h"
+#include "daemon/groups/holder.h"
 #include "protocol/footprint.h"
 
-/* A client, as far as groups know it. */
-struct holder {
-    uid_t uid;
-    pid_t pid;
-    struct member *members; /* by group name, in chains of `sibling` */
-};
-
 struct member_labels {
-    int gpu;
+    uint32_t node;
+    pid_t pid;
+    int gpu;                  /* of that node */
     const char *job, *worker; /* may be NULL */
 };
 
@@ -23,8 +19,12 @@ struct member {
     unsigned refs;
     struct group *group;
     uint32_t rank;
-    struct holder *holder; /* NULL once it has left, like... */
-    struct epoch *epoch;
+    struct holder *holder; /* NULL on other nodes, and once it has asked to leave */
+    struct epoch *epoch;   /* NULL once its seat is no longer its own */
+    uint64_t tenure;
+    bool is_remote;
+    uint32_t node; /* if it is remote */
+    pid_t pid;
     int gpu;
     char *job, *worker;
     uint64_t completed;
@@ -42,17 +42,42 @@ struct member {
     UT_hash_handle hh;
 };
 
-/* rank -1 is the first free seat. The holder keeps the reference. */
+static inline uint32_t member_node(const struct member *member) {
+    return member->is_remote ? member->node : cluster.self;
+}
+
+struct member_labels member_labels_of(const struct member *member);
+json_t *member_to_entry(int rank, struct member_labels labels);
+struct member_labels member_labels_from_entry(const json_t *entry, uint32_t node);
+
+/* For a ledger entry about the member, and the other way round. */
+json_t *member_identify(const struct member *member, const char *kind);
+struct member *member_identified(const json_t *entry);
+
+/* What the ledger does on every node. Seat and holder each keep a reference. A member of this node
+ * whose client has gone, so that there is no holder, leaves again at once. */
 struct member *member_join(struct holder *holder, struct group *group, int rank,
                            struct member_labels labels, struct error *error);
+bool member_recover(struct member *member, struct error *error);
+void member_vacate(struct member *member);
 
 /* Seats the same client, with the same labels, in a group derived from the member's. */
 struct member *member_join_derived(const struct member *member, struct group *group,
                                    struct error *error);
 
-/* `how` completes "rank 3 ...". */
+/* What its own node does beforehand: fails its requests. `how` completes "rank 3 ...". */
+void member_give_up(struct member *member, const char *how);
+
+/* Gives up, parts from the holder, and asks the ledger to free the seat. */
 void member_leave(struct member *member, const char *how);
-bool member_recover(struct member *member, struct error *error);
+
+/* When a cluster forms: confirms a member of this node or seats another's; or takes a seat away. */
+bool member_reinstate(struct group *group, uint32_t rank, struct member_labels labels,
+                      uint64_t epoch);
+void member_evict(struct member *member);
+
+/* False, with the reason, if it can submit nothing any more. */
+bool member_is_seated(const struct member *member, struct error *error);
 
 /* Calls back, perhaps at once, when no request of an epoch that it has left is unfinished. */
 bool member_when_drained(struct member *member, member_callback *callback, void *context,
@@ -64,6 +89,7 @@ void member_unref(struct member *member); /* accepts NULL */
 /* A replayed request goes before the last ones that are not ready and were submitted after
  * `armed_at`, which are behind it on the GPU. For other requests that is UINT64_MAX. */
 void member_enqueue(struct member *member, struct request *request, uint64_t armed_at);
+void member_admit(struct member *member, struct request *request);
 void member_forget(struct member *member, const struct request *request);
 
 bool members_poll(void); /* true if a request was admitted */
@@ -71,18 +97,3 @@ bool members_are_waiting(void);
 
 json_t *member_seat_to_json(const struct member *member);
 void member_describe(const struct member *member, json_t *json);
-
-/* The seat that a request's `group` and `rank` name. rank may be -1. */
-struct member *holder_find(struct holder *holder, const char *group, int64_t rank,
-                           struct error *error);
-
-/* The same for parameters that may be wrong in any way; NULL if they name no seat. */
-struct member *holder_find_named(struct holder *holder, const json_t *params);
-
-bool holder_is_in(const struct holder *holder, const char *group);
-gpu_set holder_gpus(const struct holder *holder);
-void holder_leave_all(struct holder *holder, const char *how);
-
-/* Breaks the epoch of the member, or without one of all the holder's, since a request of theirs was
- * refused. Adds the rank and the epoch to the error if there is only one. */
-void holder_refuse(struct holder *holder, struct member *member, struct error *error);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <utlist.h>
 
+#include "daemon/cluster/proxy.h"
 #include "daemon/groups/epoch.h"
 #include "daemon/groups/value.h"
 #include "daemon/operations/match.h"
@@ -31,15 +32,18 @@ void request_submit(struct request *request, uint64_t armed_at) {
     struct member *member = request->member;
 
     request->epoch = epoch_ref(member->epoch);
-    request->serial = ++last_serial;
+    if (!member->is_remote)
+        request->serial = ++last_serial;
     request->is_replay = armed_at != UINT64_MAX;
     member->n_publishing += request->operation->method == METHOD_PUBLISH;
     DL_APPEND(request->epoch->requests, request);
     member_enqueue(member, request, armed_at);
-    if (request->epoch->error)
+    if (request->epoch->error) {
         request_cancel(request, request->epoch->error);
-    else if (!request_is_ready(request))
+    } else if (!request_is_ready(request)) {
         epoch_expect(request->epoch, request);
+        proxy_announce(request, false);
+    }
 }
 
 void request_finish(struct request *request, const struct error *error, bool written) {
@@ -59,7 +63,8 @@ void request_finish(struct request *request, const struct error *error, bool wri
     }
 
     bool has_output = request->ports[ROLE_RECV].buffer || request->ports[ROLE_RECV_ROWS].buffer;
-    call_finish_request(request->call, request, error, written && has_output);
+    if (request->call)
+        call_finish_request(request->call, request, error, written && has_output);
     member_forget(member, request);
     request_free(request);
     epoch_unref(epoch);

@@ -18,11 +18,12 @@ struct request {
     const struct operation *operation;
     struct member *member;
     struct epoch *epoch;
-    struct call *call;
-    uint32_t index; /* in the call */
+    struct call *call; /* NULL for a proxy */
+    uint32_t index;    /* in the call */
 
     enum request_state state;
-    uint64_t serial;
+    uint64_t serial; /* on its own node */
+    bool is_announced;
     bool is_replay;
     uint64_t deadline_ns;
     struct match *match;

@@ -22,6 +22,7 @@ struct value_key {
 struct value_store {
     struct value_key *keys;
     struct request *fetches;
+    size_t n_held;
     uint64_t highest_dropped; /* so that no version of a name is ever used twice */
 };
 
@@ -64,11 +65,12 @@ static void key_remove(struct value_store *store, struct value_key *key) {
 }
 
 static uint64_t content_bytes(const struct value_content *content) {
-    return content->data->size + (content->rows ? content->rows->size : 0);
+    return (content->data ? content->data->size : 0) + (content->rows ? content->rows->size : 0);
 }
 
 static void value_remove(struct value_store *store, struct value *value) {
-    n_values--;
+    n_values -= value->content.data != NULL;
+    store->n_held -= value->content.data != NULL;
     n_bytes -= content_bytes(&value->content);
     key_remove(store, value->by_rank);
     key_remove(store, value->by_worker);
@@ -84,56 +86,105 @@ void value_store_free(struct value_store *store) {
     free(store);
 }
 
-uint64_t value_publish(const struct member *member, const char *name,
-                       const struct value_content *content, struct error *error) {
-    struct value_store *store = store_of(member->group);
+const struct value *value_install(struct group *group, uint32_t rank, const char *worker_name,
+                                  const char *name, uint64_t version,
+                                  const struct value_content *content, struct error *error) {
+    struct value_store *store = store_of(group);
     char rank_text[KEY_BYTES], worker_text[KEY_BYTES];
-    struct value_key *old = key_find(store, member->rank, NULL, name, rank_text);
+    struct value_key *old = key_find(store, rank, NULL, name, rank_text);
     struct value_key *namesake =
-        member->worker ? key_find(store, 0, member->worker, name, worker_text) : NULL;
+        worker_name ? key_find(store, 0, worker_name, name, worker_text) : NULL;
+    /* A worker name that has moved to another rank follows the newer value. */
+    bool gets_name = worker_name && (!namesake || namesake->value->version < version);
 
     AUTO_FREE struct value *value = malloc(sizeof(*value));
     AUTO_FREE struct value_key *by_rank = key_new(value, rank_text);
-    AUTO_FREE struct value_key *by_worker = member->worker ? key_new(value, worker_text) : NULL;
-    AUTO_FREE char *worker = member->worker ? strdup(member->worker) : NULL;
-    if (!store || !value || !by_rank || (member->worker && (!by_worker || !worker)))
-        return error_no_memory(error);
-
-    /* A worker name that has moved to another rank follows the newer value. */
-    uint64_t version = old ? old->value->version : store->highest_dropped;
-    if (namesake) {
-        version = MAX(version, namesake->value->version);
-        key_remove(store, TAKE(namesake->value->by_worker));
+    AUTO_FREE struct value_key *by_worker = gets_name ? key_new(value, worker_text) : NULL;
+    AUTO_FREE char *worker = worker_name ? strdup(worker_name) : NULL;
+    if (!store || !value || !by_rank || (gets_name && !by_worker) || (worker_name && !worker)) {
+        error_no_memory(error);
+        return NULL;
     }
+
+    if (gets_name && namesake)
+        key_remove(store, TAKE(namesake->value->by_worker));
     if (old)
         value_remove(store, old->value);
     HASH_ADD_STR(store->keys, text, by_rank);
     if (by_worker)
         HASH_ADD_STR(store->keys, text, by_worker);
     *value = (struct value){.content = *content,
-                            .version = version + 1,
-                            .rank = member->rank,
+                            .version = version,
+                            .rank = rank,
                             .name = strchr(by_rank->text, '\1') + 1,
                             .by_worker = TAKE(by_worker),
                             .worker = TAKE(worker)};
     value->by_rank = TAKE(by_rank);
     buffer_ref(content->data);
     buffer_ref(content->rows);
-    n_values++;
+    n_values += content->data != NULL;
+    store->n_held += content->data != NULL;
     n_bytes += content_bytes(content);
-    return TAKE(value)->version;
+    return TAKE(value);
 }
 
-bool value_drop(const struct member *member, const char *name, struct error *error) {
-    struct value_store *store = member->group->values;
-    char text[KEY_BYTES];
-    struct value_key *key = key_find(store, member->rank, NULL, name, text);
-    if (!key)
-        return error_set(error, ERROR_NOT_FOUND, "rank %u has no value with the \"name\" \"%s\"",
-                         member->rank, name);
-    store->highest_dropped = MAX(store->highest_dropped, key->value->version);
-    value_remove(store, key->value);
-    return true;
+const struct value *value_publish(const struct member *member, const char *name,
+                                  const struct value_content *content, struct error *error) {
+    struct group *group = member->group;
+    const struct value *old = value_find(group, &(struct wanted_value){member->rank, NULL, name});
+    const struct value *namesake =
+        value_find(group, &(struct wanted_value){member->rank, member->worker, name});
+    uint64_t version =
+        MAX(old ? old->version : values_highest_dropped(group), namesake ? namesake->version : 0);
+    return value_install(group, member->rank, member->worker, name, version + 1, content, error);
+}
+
+void value_forget(struct group *group, const struct value *value) {
+    value_remove(group->values, value->by_rank->value);
+}
+
+void value_drop(struct group *group, const struct value *value) {
+    values_note_dropped(group, value->version);
+    value_forget(group, value);
+}
+
+uint64_t values_highest_dropped(const struct group *group) {
+    return group->values ? group->values->highest_dropped : 0;
+}
+
+void values_note_dropped(struct group *group, uint64_t version) {
+    if (version > values_highest_dropped(group) && store_of(group))
+        group->values->highest_dropped = version;
+}
+
+void values_visit(const struct group *group, void (*visit)(const struct value *, void *),
+                  void *context) {
+    struct value_key *next = group->values ? group->values->keys : NULL;
+    while (next) {
+        const struct value *value = next->value;
+        /* A value's two keys are neighbours. */
+        while (next && next->value == value)
+            next = next->hh.next;
+        visit(value, context);
+    }
+}
+
+bool values_are_held(const struct group *group) {
+    return group->values && group->values->n_held;
+}
+
+static void forget_if_remote(const struct value *value, void *group) {
+    if (!value->content.data)
+        value_forget(group, value);
+}
+
+static void drop_if_remote(const struct value *value, void *group) {
+    if (!value->content.data)
+        value_drop(group, value);
+}
+
+void values_forget_remote(struct group *group, bool as_dropped) {
+    values_visit(group, as_dropped ? drop_if_remote : forget_if_remote, group);
 }
 
 const struct value *value_find(const struct group *group, const struct wanted_value *wanted) {
@@ -155,12 +206,13 @@ json_t *value_to_json(const struct value *value) {
     return json;
 }
 
+static void list_value(const struct value *value, void *list) {
+    json_array_append_new(list, value_to_json(value));
+}
+
 json_t *values_to_json(const struct group *group) {
     json_t *list = json_array();
-    for (struct value_key *key = group->values ? group->values->keys : NULL; key;
-         key = key->hh.next)
-        if (key == key->value->by_rank)
-            json_array_append_new(list, value_to_json(key->value));
+    values_visit(group, list_value, list);
     return list;
 }
 

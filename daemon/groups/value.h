@@ -6,9 +6,11 @@
 
 struct value_content {
     enum dtype dtype;
-    uint64_t count;         /* elements */
-    uint64_t height, width; /* width is 0 if it is dense */
-    struct buffer *data, *rows;
+    uint64_t count;             /* elements */
+    uint64_t height, width;     /* width is 0 if it is dense */
+    struct buffer *data, *rows; /* NULL if another node holds it, and then: */
+    uint32_t node;
+    int gpu;
 };
 
 struct value {
@@ -22,10 +24,24 @@ struct value {
 
 void value_store_free(struct value_store *store); /* accepts NULL */
 
-/* Takes references to the buffers. Returns the new version, or 0. */
-uint64_t value_publish(const struct member *member, const char *name,
-                       const struct value_content *content, struct error *error);
-bool value_drop(const struct member *member, const char *name, struct error *error);
+/* These two take references to the buffers. The first gives it the next version. */
+const struct value *value_publish(const struct member *member, const char *name,
+                                  const struct value_content *content, struct error *error);
+const struct value *value_install(struct group *group, uint32_t rank, const char *worker,
+                                  const char *name, uint64_t version,
+                                  const struct value_content *content, struct error *error);
+
+/* After a drop, no version up to the value's is used again. */
+void value_drop(struct group *group, const struct value *value);
+void value_forget(struct group *group, const struct value *value);
+uint64_t values_highest_dropped(const struct group *group);
+void values_note_dropped(struct group *group, uint64_t version);
+
+/* `visit` may forget the value that it is given. */
+void values_visit(const struct group *group,
+                  void (*visit)(const struct value *value, void *context), void *context);
+bool values_are_held(const struct group *group); /* any on this node */
+void values_forget_remote(struct group *group, bool as_dropped);
 
 /* NULL unless it is there in a version that will do. */
 const struct value *value_find(const struct group *group, const struct wanted_value *wanted);

@@ -193,6 +193,7 @@ static bool attach(struct channel *channel, const json_t *links, struct error *e
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return error_from_errno(error, "create a socket");
     channel_init(&this_link.daemon, ends[0]);
+    this_link.daemon.is_trusted = true;
     if (!(this_link.board = shared_create("colld-link", sizeof(struct link_board), &memfd, error)))
         return false;
 

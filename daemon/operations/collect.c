@@ -19,7 +19,8 @@ bool collect_lay_out(struct match *match, struct error *error) {
 
     collection->gpu = NO_GPU;
     for (uint32_t i = 0; i < match->n && collection->gpu == NO_GPU; i++)
-        collection->gpu = match->requests[i]->gpu;
+        if (!match->requests[i]->member->is_remote)
+            collection->gpu = match->requests[i]->gpu;
     if (!(collection->row_starts = match_sum_counts(match, width > 0, error)) ||
         !(collection->value_starts = match_sum_counts(match, MAX(width, 1), error)))
         return false;
@@ -28,26 +29,55 @@ bool collect_lay_out(struct match *match, struct error *error) {
                      MAX_SPARSE_ROWS);
 }
 
-static bool collect(struct match *match, enum role role, enum dtype dtype, const uint64_t *starts,
-                    int gpu, struct buffer **storage, struct error *error) {
-    *storage = buffer_allocate(gpu, starts[match->n] * dtype_size(dtype), error);
+/* Where each node's storage is, in the order of their first ranks. Returns the number of nodes. */
+static uint32_t list_storage(const struct match *match, struct buffer *own, bool on_gpu,
+                             struct port *ports) {
+    uint16_t index_of[MAX_NODES];
+    node_set seen = {0};
+    uint32_t n = 0;
+
+    for (uint32_t i = 0; i < match->n; i++) {
+        const struct request *request = match->requests[i];
+        uint32_t node = member_node(request->member);
+        if (!rank_set_has(&seen, node)) {
+            rank_set_add(&seen, node);
+            index_of[node] = (uint16_t)n;
+            ports[n++] = node == cluster.self ? port_of(own) : port_elsewhere(node, NO_GPU);
+        }
+        if (on_gpu && node != cluster.self && ports[index_of[node]].gpu == NO_GPU)
+            ports[index_of[node]] = port_elsewhere(node, request->gpu);
+    }
+    return n;
+}
+
+static bool collect(struct match *match, enum role role, struct buffer **storage,
+                    struct error *error) {
+    const struct collection *collection = match->state;
+    bool is_rows = role == ROLE_SEND_ROWS;
+    enum dtype dtype = is_rows ? DTYPE_INT64 : match->operation->dtype;
+    const uint64_t *starts = is_rows ? collection->row_starts : collection->value_starts;
+    AUTO_FREE struct port *targets = calloc(match->n, sizeof(*targets));
+
+    if (!targets)
+        return error_no_memory(error);
+    *storage = buffer_allocate(is_rows ? NO_GPU : collection->gpu,
+                               starts[match->n] * dtype_size(dtype), error);
     if (!*storage)
         return false;
-    struct job *job = job_new(
-        (struct transfer){.dtype = dtype, .gathers = true, .n_sources = match->n, .n_targets = 1});
+    uint32_t n_nodes = list_storage(match, *storage, !is_rows, targets);
+    struct job *job = job_new((struct transfer){
+        .dtype = dtype, .gathers = true, .n_sources = match->n, .n_targets = n_nodes});
     for (uint32_t i = 0; job && i < match->n; i++)
         job_set_source(job, i, match->requests[i]->ports[role],
                        operation_layout(match->requests[i]->operation, role));
-    if (job)
-        job_set_target(job, 0, port_of(*storage), (struct layout){match->n, 0, starts});
+    for (uint32_t i = 0; job && i < n_nodes; i++)
+        job_set_target(job, i, targets[i], (struct layout){match->n, 0, starts});
     return match_run(match, job, false, error);
 }
 
 bool collect_rows(struct match *match, struct error *error) {
     struct collection *collection = match->state;
-    return !match->operation->width ||
-           collect(match, ROLE_SEND_ROWS, DTYPE_INT64, collection->row_starts, NO_GPU,
-                   &collection->rows, error);
+    return !match->operation->width || collect(match, ROLE_SEND_ROWS, &collection->rows, error);
 }
 
 static void scan_rows(void *context) {
@@ -91,6 +121,5 @@ bool collect_check_rows(struct match *match, struct error *error) {
 
 bool collect_values(struct match *match, struct error *error) {
     struct collection *collection = match->state;
-    return collect(match, ROLE_SEND, match->operation->dtype, collection->value_starts,
-                   collection->gpu, &collection->values, error);
+    return collect(match, ROLE_SEND, &collection->values, error);
 }

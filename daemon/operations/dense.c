@@ -24,7 +24,8 @@ static bool lay_out_shares(struct match *match, struct error *error) {
         const struct request *request = match->requests[rank];
         struct operation matched = *request->operation;
         matched.recv_starts = dense->starts;
-        if (request->ports[ROLE_SEND].window || request->ports[ROLE_RECV].window ||
+        if (request->member->is_remote || request->ports[ROLE_SEND].window ||
+            request->ports[ROLE_RECV].window ||
             operation_check_overlap(&matched, request->extents[ROLE_SEND].start,
                                     request->extents[ROLE_RECV].start, error))
             continue;
@@ -55,8 +56,9 @@ static bool fetch_scales(struct match *match, struct error *error) {
         (struct transfer){.dtype = dtype, .gathers = true, .n_sources = match->n, .n_targets = 1});
     for (uint32_t i = 0; job && i < match->n; i++) {
         const struct request *request = match->requests[i];
-        job_set_source(job, i, request->ports[ROLE_SCALE],
-                       (struct layout){1, request->operation->scaling == SCALING_BUFFER});
+        bool is_here = request->ports[ROLE_SCALE].buffer;
+        job_set_source(job, i, is_here ? request->ports[ROLE_SCALE] : port_of(NULL),
+                       (struct layout){1, is_here});
     }
     if (job)
         job_set_target(job, 0, port_of(dense->scales), (struct layout){match->n, 1});
@@ -88,7 +90,7 @@ static bool move_data(struct match *match, struct error *error) {
     struct request **sources = match->requests, **targets = match->requests;
 
     if (operation->method == METHOD_BARRIER)
-        return true;
+        return match_confirm(match, error);
     if (operation->method == METHOD_SEND) {
         senders = receivers = SIDE_ROOT;
         targets++;
@@ -112,7 +114,8 @@ static bool move_data(struct match *match, struct error *error) {
         job->transfer.scaled |= sources[i]->operation->scaling != SCALING_NONE;
     }
     for (uint32_t i = 0; job->transfer.scaled && i < match->n; i++)
-        job->transfer.sources[i].scale = scale_of(match, i);
+        if (!sources[i]->member->is_remote)
+            job->transfer.sources[i].scale = scale_of(match, i);
     for (uint32_t i = 0; i < job->transfer.n_targets; i++)
         job_set_target(job, i, targets[i]->ports[ROLE_RECV],
                        dense->starts ? (struct layout){match->n, 0, dense->starts}

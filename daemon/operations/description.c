@@ -160,10 +160,10 @@ static bool decode(struct description *description, struct holder *holder, struc
            decode_values(description, params.values, error) && decode_operands(description, error);
 }
 
-struct description *description_new(struct holder *holder, const char *method, json_t *params,
+static struct description *describe(struct holder *holder, struct member *member,
+                                    const char *method, json_t *params,
                                     uint64_t default_timeout_ms) {
     struct description *description = malloc(sizeof(*description));
-    struct member *member = holder_find_named(holder, params);
     struct error error;
 
     if (!description)
@@ -180,6 +180,16 @@ struct description *description_new(struct holder *holder, const char *method, j
         return description;
     description->error = error_keep(&error);
     return description;
+}
+
+struct description *description_new(struct holder *holder, const char *method, json_t *params,
+                                    uint64_t default_timeout_ms) {
+    return describe(holder, holder_find_named(holder, params), method, params, default_timeout_ms);
+}
+
+struct description *description_for_member(struct member *member, const char *method,
+                                           json_t *params) {
+    return describe(NULL, member, method, params, MAX_TIMEOUT_MS);
 }
 
 struct description *description_from_entry(struct holder *holder, json_t *entry,

@@ -39,6 +39,10 @@ struct description {
 struct description *description_new(struct holder *holder, const char *method, json_t *params,
                                     uint64_t default_timeout_ms);
 
+/* For a request that the member's own node has accepted. */
+struct description *description_for_member(struct member *member, const char *method,
+                                           json_t *params);
+
 /* From {"method": ..., "params": ...}. */
 struct description *description_from_entry(struct holder *holder, json_t *entry,
                                            uint64_t default_timeout_ms);

@@ -3,7 +3,9 @@
 #include <inttypes.h>
 #include <utlist.h>
 
+#include "daemon/cluster/span.h"
 #include "daemon/groups/epoch.h"
+#include "daemon/groups/value.h"
 #include "daemon/run/chore.h"
 #include "daemon/run/scheduler.h"
 #include "daemon/service/call.h"
@@ -29,6 +31,22 @@ static bool is_collective(const struct match *match) {
     return family_of(match) != FAMILY_PAIR && family_of(match) != FAMILY_VALUE;
 }
 
+static void match_free(struct match *match) {
+    if (match->procedure->clear_state)
+        match->procedure->clear_state(match->state);
+    error_free(match->error);
+    epoch_unref(match->epoch);
+    free(match);
+}
+
+static void start_over(struct match *match) {
+    struct request *request = match->requests[0];
+    match_free(match);
+    request->match = NULL;
+    request->state = REQUEST_ADMITTED;
+    fetch_admit(request);
+}
+
 static void match_finish(struct match *match) {
     struct epoch *epoch = match->epoch;
     const struct error *error = match->error;
@@ -37,26 +55,24 @@ static void match_finish(struct match *match) {
         error = epoch->error;
     if (is_collective(match))
         DL_DELETE(epoch->matched, match);
-    if (match->procedure->clear_state)
-        match->procedure->clear_state(match->state);
     for (uint32_t i = 0; i < match->n; i++)
         request_finish(match->requests[i], error, match->written);
-    error_free(match->error);
-    free(match);
-    epoch_unref(epoch);
+    match_free(match);
 }
 
 static void match_continue(struct match *match) {
     struct epoch *epoch = match->epoch;
     struct error error;
 
-    while (!match->busy && !match->error && *match->next_stage)
+    while (!match->busy && !match->is_parked && !match->error && *match->next_stage)
         if (!(*match->next_stage++)(match, &error))
             match->error = error_keep(&error);
-    if (match->busy)
+    if (match->busy || match->is_parked)
         return;
 
-    if (match->error && !epoch->error && family_of(match) != FAMILY_VALUE) {
+    if (match->error && match->procedure->starts_over && match->procedure->starts_over(match)) {
+        start_over(match);
+    } else if (match->error && !epoch->error && family_of(match) != FAMILY_VALUE) {
         epoch_break(epoch, match->error);
     } else if (match->error || !is_collective(match)) {
         match_finish(match);
@@ -104,6 +120,7 @@ void match_start(struct request *const *requests, uint32_t n) {
 }
 
 void match_cancel(struct match *match, const struct error *cause) {
+    match->is_cancelled = true;
     if (!match->error)
         match->error = error_keep(cause);
     if (match->job)
@@ -113,7 +130,7 @@ void match_cancel(struct match *match, const struct error *cause) {
 }
 
 void match_resume(struct match *match, const struct error *error) {
-    match->busy = false;
+    match->busy = match->is_parked = false;
     if (error && !match->error)
         match->error = error_keep(error);
     match_continue(match);
@@ -127,6 +144,15 @@ static void on_job_ended(void *context, const struct error *error, bool written)
 }
 
 bool match_run(struct match *match, struct job *job, bool is_output, struct error *error) {
+    const struct request *first = match->requests[0];
+    struct ballot_id id = {first->serial, member_node(first->member), match->n_spans};
+
+    if (job && job->has_remote_ports && !job->span) {
+        match->n_spans++;
+        if (!span_open(job, id,
+                       (struct ballot_scope){match->epoch->group->id, match->epoch->number}))
+            job_free(TAKE(job));
+    }
     if (!job)
         return error_no_memory(error);
     job->family = match->epoch;
@@ -135,10 +161,19 @@ bool match_run(struct match *match, struct job *job, bool is_output, struct erro
     match->job = job;
     match->job_is_output = is_output;
     match->busy = true;
-    for (uint32_t i = 0; job->transfer.gpus && i < match->n; i++)
+    for (uint32_t i = 0; (job->transfer.gpus || job->span) && i < match->n; i++)
         request_foretell(match->requests[i], true);
     scheduler_add(job);
     return true;
+}
+
+bool match_confirm(struct match *match, struct error *error) {
+    if (!match->epoch->has_other_nodes)
+        return true;
+    struct job *job = job_new((struct transfer){DTYPE_UINT8, .n_sources = match->n});
+    for (uint32_t i = 0; job && i < match->n; i++)
+        job_set_source(job, i, match->requests[i]->ports[ROLE_SEND], (struct layout){0});
+    return match_run(match, job, false, error);
 }
 
 static void on_computed(void *match) {
@@ -184,6 +219,7 @@ uint64_t *match_sum_counts(const struct match *match, uint64_t factor, struct er
 
 void match_report(const struct match *match, json_t *result) {
     for (uint32_t i = 0; i < match->n; i++)
-        call_report(match->requests[i]->call, match->requests[i]->index, result);
+        if (match->requests[i]->call)
+            call_report(match->requests[i]->call, match->requests[i]->index, result);
     json_decref(result);
 }

@@ -13,6 +13,9 @@ struct procedure {
     match_stage *const *stages; /* ends with NULL */
     size_t state_size;          /* zeroed at the start */
     void (*clear_state)(void *state);
+
+    /* For one request: whether it is to be admitted again after this error. May be NULL. */
+    bool (*starts_over)(const struct match *match);
 };
 
 struct match {
@@ -23,9 +26,12 @@ struct match {
     const struct operation *operation; /* the first request's, which the others agree with */
 
     bool busy;
+    bool is_parked;   /* it waits, but can be cancelled at once */
+    uint32_t n_spans; /* jobs so far that had other nodes */
     struct job *job;
     bool job_is_output;
     bool written;
+    bool is_cancelled;
     bool succeeded; /* and waits for earlier collectives */
     const struct error *error;
 
@@ -47,8 +53,12 @@ void match_cancel(struct match *match, const struct error *cause);
 bool match_run(struct match *match, struct job *job, bool is_output, struct error *error);
 bool match_compute(struct match *match, void (*work)(void *match), struct error *error);
 
-/* Ends a wait that a stage began by setting `busy`. */
+/* Ends a wait that a stage began by setting `busy` or `is_parked`. */
 void match_resume(struct match *match, const struct error *error);
+
+/* For an operation that moves no data: waits until its other nodes have matched it too. A rank
+ * could otherwise finish and leave, and be taken for lost there. */
+bool match_confirm(struct match *match, struct error *error);
 
 /* Names the ranks that differ, and their values. */
 bool match_check_agreement(struct match *match, struct error *error);

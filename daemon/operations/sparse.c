@@ -126,11 +126,17 @@ static bool report_size(struct match *match, struct error *error) {
 
 static bool hand_out(struct match *match, struct buffer *storage, enum role role, enum dtype dtype,
                      uint64_t count, struct error *error) {
-    struct job *job = job_new((struct transfer){dtype, .n_sources = 1, .n_targets = match->n});
+    uint32_t n_here = 0;
+    for (uint32_t i = 0; i < match->n; i++)
+        n_here += !match->requests[i]->member->is_remote;
+
+    struct job *job = job_new((struct transfer){dtype, .n_sources = 1, .n_targets = n_here});
     if (job)
         job_set_source(job, 0, port_of(storage), (struct layout){1, count});
-    for (uint32_t i = 0; job && i < match->n; i++)
-        job_set_target(job, i, match->requests[i]->ports[role], (struct layout){1, count});
+    for (uint32_t i = 0, target = 0; job && i < match->n; i++)
+        if (!match->requests[i]->member->is_remote)
+            job_set_target(job, target++, match->requests[i]->ports[role],
+                           (struct layout){1, count});
     return match_run(match, job, true, error);
 }
 

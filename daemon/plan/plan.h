@@ -4,7 +4,10 @@
  * A transfer is a set of flows. A flow folds one or all of the sources into one or all of the
  * targets: fold within each place, exchange between places, fan out within each place. Host memory
  * in a flow with GPU memory crosses the bridge, pinned memory that colld and the workers share, and
- * is folded on a GPU in its rank's turn. So routes can be mixed at will. */
+ * is folded on a GPU in its rank's turn. So routes can be mixed at will. Where the places are
+ * the nodes' host memory, it is GPU memory that crosses the bridge.
+ *
+ * In a transfer among several nodes each plans its own steps, and all stop at the same point. */
 #pragma once
 
 #include "daemon/plan/steps.h"
@@ -14,6 +17,7 @@
 #define NO_GPU (-1)
 
 #define SCRATCH_BYTES (64 * MiB) /* on each GPU */
+#define LINK_SCRATCH_BYTES (2 * MiB)
 #define BRIDGE_BYTES (8 * MiB)
 
 typedef uint32_t gpu_set;
@@ -43,6 +47,9 @@ struct endpoint {
     struct layout layout;
     uint64_t window; /* if not 0, memory holds only this many elements of each block at a time */
     union scale scale;
+
+    bool is_remote;    /* then the address only tells its alignment, and `gpu` is that node's */
+    uint32_t position; /* of its place in the exchange, if there are several nodes */
 };
 
 /* Where a flow has several sources or several targets, they cover every GPU of the transfer. */
@@ -55,7 +62,10 @@ struct transfer {
     bool packs;    /* a gather whose one target has its window run across the blocks */
     uint32_t n_sources, n_targets;
     struct endpoint *sources, *targets;
-    gpu_set gpus;
+    gpu_set gpus; /* of this node */
+
+    uint32_t n_nodes, n_places; /* both 0 on one node */
+    bool by_link;               /* each node's host memory is its one place */
 };
 
 /* Flows advance together through positions: the index within a block or, if the transfer packs, in
@@ -77,6 +87,7 @@ struct workspace {
 struct plan {
     const struct workspace *workspace;
     gpu_set communicator;
+    char *link_scratch;
     uint64_t traffic_left; /* bytes read plus bytes written */
     uint64_t scratch_used, bridge_used;
     uint32_t steps_bound, words_bound; /* no place has used more */
@@ -86,6 +97,9 @@ struct plan {
 /* The position at which the endpoint, or the whole transfer, ends. */
 uint64_t endpoint_extent(const struct transfer *transfer, const struct endpoint *endpoint);
 uint64_t transfer_extent(const struct transfer *transfer);
+
+/* The longest range that is worth planning at once: all nodes should have something to send. */
+uint64_t transfer_stride(const struct transfer *transfer);
 
 /* Whether all of the transfer's GPUs, and no others, must be in the communicator. */
 bool transfer_is_collective(const struct transfer *transfer);

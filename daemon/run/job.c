@@ -1,10 +1,7 @@
 #include "daemon/run/job.h"
 
+#include "daemon/cluster/span.h"
 #include "ipc/spin.h"
-
-static uint32_t n_ports(const struct job *job) {
-    return job->transfer.n_sources + job->transfer.n_targets;
-}
 
 struct job *job_new(struct transfer transfer) {
     size_t n = transfer.n_sources + transfer.n_targets;
@@ -18,6 +15,7 @@ struct job *job_new(struct transfer transfer) {
 }
 
 void job_free(struct job *job) {
+    span_close(job);
     communicator_unref(job->communicator);
     error_free(job->error);
     free(job);
@@ -25,14 +23,17 @@ void job_free(struct job *job) {
 
 void job_set_source(struct job *job, uint32_t i, struct port port, struct layout layout) {
     struct endpoint *endpoint = &job->transfer.sources[i];
-    bool on_host = !port.buffer || port.buffer->gpu == NO_GPU;
+    bool on_host = port.buffer ? port.buffer->gpu == NO_GPU : !port.is_on_gpu;
 
     job->ports[i] = port;
-    *endpoint = (struct endpoint){.on_host = on_host,
-                                  .gpu = on_host ? port.gpu : port.buffer->gpu,
+    job->has_remote_ports |= port.is_remote;
+    *endpoint = (struct endpoint){.address = port.is_remote ? (char *)port.offset : NULL,
+                                  .on_host = on_host,
+                                  .gpu = on_host || port.is_remote ? port.gpu : port.buffer->gpu,
                                   .layout = layout,
-                                  .window = port.window};
-    if (endpoint->gpu != NO_GPU)
+                                  .window = port.window,
+                                  .is_remote = port.is_remote};
+    if (endpoint->gpu != NO_GPU && !port.is_remote)
         job->transfer.gpus |= GPU_BIT(endpoint->gpu);
 }
 
@@ -47,9 +48,9 @@ void job_fail(struct job *job, const struct error *error) {
 
 static bool check_workers(struct job *job) {
     const struct transfer *transfer = &job->transfer;
-    bool exchanges_float8 = gpu_set_size(transfer->gpus) > 1 && !transfer->gathers &&
-                            transfer->n_sources > 1 && dtype_is_float(transfer->dtype) &&
-                            dtype_size(transfer->dtype) == 1;
+    bool uses_nccl = job->span ? !transfer->by_link : gpu_set_size(transfer->gpus) > 1;
+    bool exchanges_float8 = uses_nccl && !transfer->gathers && transfer->n_sources > 1 &&
+                            dtype_is_float(transfer->dtype) && dtype_size(transfer->dtype) == 1;
     struct error error;
 
     FOR_EACH_GPU(gpu, transfer->gpus) {
@@ -77,10 +78,10 @@ static bool resolve(struct job *job) {
 
     if (!check_workers(job))
         return false;
-    for (uint32_t i = 0; i < n_ports(job); i++) {
+    for (uint32_t i = 0; i < job_n_ports(job); i++) {
         const struct port *port = &job->ports[i];
         struct endpoint *endpoint = &transfer->sources[i];
-        if (endpoint->gpu == NO_GPU)
+        if (endpoint->gpu == NO_GPU && !port->is_remote)
             endpoint->gpu = gpu_set_next(transfer->gpus, 0);
         if (port->rounds)
             port->rounds->base = port->rounds->wanted;
@@ -91,11 +92,12 @@ static bool resolve(struct job *job) {
         if (!port->buffer->address)
             return false;
         endpoint->address = port->buffer->address + port->offset;
-        job->uses_bridge |= endpoint->on_host && transfer->gpus;
+        job->uses_bridge |=
+            transfer->by_link ? !endpoint->on_host : endpoint->on_host && transfer->gpus;
     }
     job->extent = transfer_extent(transfer);
     job->resolved = true;
-    if (job->extent && gpu_set_size(transfer->gpus) > 1 &&
+    if (job->extent && !job->span && gpu_set_size(transfer->gpus) > 1 &&
         !(job->communicator =
               communicator_get(transfer->gpus, transfer_is_collective(transfer), &error)))
         job_fail(job, &error);
@@ -104,12 +106,15 @@ static bool resolve(struct job *job) {
 
 /* Extends the range to the nearest edge of a window, once every window that it needs is there. */
 static bool open_range(struct job *job) {
-    uint64_t low = job->cursor.low, high = job->extent;
+    uint64_t low = job->cursor.low, high = MIN(job->extent, low + transfer_stride(&job->transfer));
     bool offered = true;
 
-    for (uint32_t i = 0; i < n_ports(job); i++) {
+    for (uint32_t i = 0; i < job_n_ports(job); i++) {
         const struct port *port = &job->ports[i];
         if (!port->window || low >= endpoint_extent(&job->transfer, &job->transfer.sources[i]))
+            continue;
+        high = MIN(high, (low / port->window + 1) * port->window);
+        if (port->is_remote)
             continue;
         struct rounds *rounds = port->rounds;
         uint32_t wanted = rounds->base + (uint32_t)(low / port->window) + 1;
@@ -123,7 +128,6 @@ static bool open_range(struct job *job) {
                 rounds->on_done(rounds->context);
         }
         offered &= !rounds_are_awaited(rounds);
-        high = MIN(high, (low / port->window + 1) * port->window);
     }
     if (offered)
         job->cursor.high = high;
@@ -133,7 +137,7 @@ static bool open_range(struct job *job) {
 bool job_prepare(struct job *job) {
     if (!job->resolved && !resolve(job))
         return false;
-    if (job->communicator && !job->communicator->ready) {
+    if (!job->span && job->communicator && !job->communicator->ready) {
         if (job->communicator->error)
             job_fail(job, job->communicator->error);
         return false;
@@ -143,4 +147,9 @@ bool job_prepare(struct job *job) {
 
 void job_finish_range(struct job *job) {
     job->cursor = (struct cursor){.low = job->cursor.high, .high = job->cursor.high};
+}
+
+bool job_has_more(const struct job *job) {
+    return !job->error &&
+           (!job->resolved || job->cursor.low < job->extent || (job->span && !job->span->has_met));
 }

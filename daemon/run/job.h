@@ -27,10 +27,19 @@ struct port {
     uint64_t window;
     struct rounds *rounds; /* if there is a window */
     int gpu;               /* its rank's GPU, which folds it if it is on the host; or NO_GPU */
+
+    /* On another node there is neither buffer nor rounds, and the offset only tells the alignment.
+     */
+    bool is_remote, is_on_gpu;
+    uint32_t node;
 };
 
 static inline struct port port_of(struct buffer *storage) {
     return (struct port){.buffer = storage, .gpu = NO_GPU};
+}
+
+static inline struct port port_elsewhere(uint32_t node, int gpu) {
+    return (struct port){.gpu = gpu, .is_remote = true, .is_on_gpu = gpu != NO_GPU, .node = node};
 }
 
 struct job;
@@ -42,6 +51,10 @@ struct job {
     const void *family; /* jobs share a batch only with their own family */
     job_callback *callback;
     void *context;
+
+    bool has_remote_ports;
+    struct span *span;
+    bool has_lost_worker;
 
     bool resolved;
     bool uses_bridge;
@@ -69,6 +82,8 @@ void job_fail(struct job *job, const struct error *error);
 bool job_prepare(struct job *job);
 void job_finish_range(struct job *job);
 
-static inline bool job_has_more(const struct job *job) {
-    return !job->error && (!job->resolved || job->cursor.low < job->extent);
+bool job_has_more(const struct job *job);
+
+static inline uint32_t job_n_ports(const struct job *job) {
+    return job->transfer.n_sources + job->transfer.n_targets;
 }

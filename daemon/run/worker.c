@@ -311,13 +311,16 @@ bool worker_call(struct worker *worker, const char *method, json_t *params,
     return true;
 }
 
-uint32_t worker_post(struct worker *worker, const struct steps *steps, uint32_t communicator) {
+uint32_t worker_post(struct worker *worker, const struct steps *steps, enum phase left_out,
+                     uint32_t communicator) {
     struct mailbox_batch *batch = &worker->mailbox->batches[worker->posted % MAILBOX_BATCHES];
     uintptr_t offset = (uintptr_t)&batch->steps - (uintptr_t)worker->mailbox;
 
     batch->after_line = worker->channel.lines_queued;
     batch->communicator = communicator;
     steps_export(steps, &batch->steps, worker->mailbox_seen_at + offset);
+    if (left_out < N_PHASES)
+        batch->steps.n_combines[left_out] = 0;
     atomic_store_explicit(&worker->mailbox->posted, ++worker->posted, memory_order_release);
     wake(worker);
     return worker->posted;

@@ -64,8 +64,10 @@ bool worker_call(struct worker *worker, const char *method, json_t *params,
                  const struct fd_list *fds, worker_callback *callback, void *context,
                  struct error *error);
 
-/* Returns the ticket to ask worker_has_finished about. */
-uint32_t worker_post(struct worker *worker, const struct steps *steps, uint32_t communicator);
+/* Posts all the steps, or leaves out the combines of one phase; N_PHASES is none. Returns the
+ * ticket to ask worker_has_finished about. */
+uint32_t worker_post(struct worker *worker, const struct steps *steps, enum phase left_out,
+                     uint32_t communicator);
 bool worker_has_finished(const struct worker *worker, uint32_t ticket);
 
 void worker_doom_communicator(struct worker *worker, uint32_t slot, uint64_t id);

@@ -139,9 +139,8 @@ static bool check_seat(struct call *call, const struct description *description,
         *error = *description->error;
         return false;
     }
-    if (!member->epoch)
-        return error_set(error, ERROR_NOT_FOUND, "rank %u has left group \"%s\"", member->rank,
-                         member->group->name);
+    if (!member_is_seated(member, error))
+        return false;
     if (description->cell >= 0 && description->cell != call->cell)
         return error_set(error, ERROR_INVALID, "\"cell\" belongs to the bundle or the ring entry");
     if (call->cell >= 0 && !call->member)

@@ -13,10 +13,11 @@ struct command {
 
 typedef bool command_handler(struct command *command, struct error *error);
 
-command_handler node_status;
+command_handler node_status, node_list_command, link_attach_command;
 command_handler buffer_register_command, buffer_release_command;
 command_handler group_join_command, group_leave_command, group_recover_command, group_abort_command;
-command_handler group_create_command, group_destroy_command, group_subgroup_command;
+command_handler group_seat_command, group_create_command, group_destroy_command,
+    group_subgroup_command;
 command_handler group_shrink_command, group_lookup_command, group_list_command, group_info_command;
 command_handler value_drop_command, value_list_command;
 command_handler bundle_command, operation_status_command;
@@ -26,8 +27,11 @@ command_handler ring_open_command, ring_prepare_command, replay_arm_command, rep
 void operation_command(struct connection *connection, const char *method, json_t *params,
                        const struct error *refusal, struct reply *reply);
 
-/* Creates the group of `group`, `size` and `gpus`, without waiting for its communicator. */
-struct group *group_declare(const struct params *params, uid_t owner, struct error *error);
+/* Takes over the reply. */
+void bundle_refuse(struct command *command, const json_t *params, struct error *error);
+
+/* The workers that a list of `gpus` names. */
+bool decode_gpus(const json_t *list, gpu_set *gpus, struct error *error);
 
 void node_note_start(void);
 

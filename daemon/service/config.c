@@ -142,9 +142,12 @@ bool config_declare_groups(struct error *error) {
     json_t *entry;
     size_t i;
 
-    json_array_foreach(config.groups, i, entry)
-        if (!params_decode(&params, entry, group_keys, error) ||
-            !group_declare(&params, geteuid(), error))
+    json_array_foreach(config.groups, i, entry) {
+        struct group *group = NULL;
+        if (params_decode(&params, entry, group_keys, error))
+            group = group_create(params.group, group_draw_id(), params.size, geteuid(), 0, error);
+        if (!group || !decode_gpus(params.gpus, &group->gpus, error))
             return error_prefix(error, "%s: entry %zu of \"groups\": ", config.path, i);
+    }
     return true;
 }

@@ -50,8 +50,18 @@ void connection_send(struct connection *connection, json_t *message, int fd) {
     connection_touch(connection);
 }
 
+void connection_pause(struct connection *connection) {
+    connection_ref(connection)->n_pauses++;
+}
+
+void connection_resume(struct connection *connection) {
+    connection->n_pauses--;
+    connection_touch(connection);
+    connection_unref(connection);
+}
+
 bool connection_is_full(const struct connection *connection) {
-    return stopping || connection->n_operations >= MAX_UNFINISHED_OPS ||
+    return stopping || connection->n_pauses || connection->n_operations >= MAX_UNFINISHED_OPS ||
            channel_unsent(&connection->channel) > MOST_UNREAD_REPLY_BYTES;
 }
 
@@ -65,6 +75,7 @@ void connection_close(struct connection *connection, const char *how) {
     n_open--;
 
     holder_leave_all(&connection->holder, how);
+    dispatch_end_batch(connection);
     ring_close(connection->ring);
     while (connection->registrations)
         buffer_unref(connection_remove_buffer(connection, connection->registrations));
@@ -75,6 +86,7 @@ void connection_close(struct connection *connection, const char *how) {
 static void serve(struct connection *connection) {
     struct line line;
     for (;;) {
+        dispatch_rest_of_batch(connection);
         ring_drain(connection->ring);
         connection->is_stalled = connection_is_full(connection);
         if (connection->is_stalled || !channel_take(&connection->channel, &line))

@@ -29,6 +29,12 @@ struct connection {
     struct call *calls;
     uint32_t n_operations; /* unfinished */
     uint32_t n_unanswered;
+    unsigned n_pauses;
+    struct {
+        json_t *requests; /* a batch that a pause has interrupted, or NULL */
+        size_t next;
+        struct reply_batch *replies;
+    } batch;
     bool is_stalled; /* it has input that waits for room */
     bool needs_attention;
     struct connection *prev, *next, *attention_next;
@@ -45,7 +51,11 @@ void connection_send(struct connection *connection, json_t *message, int fd);
 /* Has connections_attend look at it. */
 void connection_touch(struct connection *connection);
 
-/* Whether it has as many unfinished operations, or unread replies, as it may. */
+/* Nothing more of its input takes effect until it is resumed. Each pause holds a reference. */
+void connection_pause(struct connection *connection);
+void connection_resume(struct connection *connection);
+
+/* Whether it is paused, or has as many unfinished operations or unread replies as it may. */
 bool connection_is_full(const struct connection *connection);
 
 struct registration *connection_find_buffer(const struct connection *connection, uint64_t id,

@@ -1,13 +1,15 @@
 #include "daemon/service/dispatch.h"
 
+#include "daemon/cluster/ledger.h"
 #include "daemon/service/commands.h"
 
 static command_handler help;
 
 enum trait {
     TAKES_FDS = 1,
-    SEES_SEATS = 2, /* so it must know who has died */
-    SUBMITS = 4     /* refusing it breaks epochs */
+    SEES_SEATS = 2,   /* so it must know who has died */
+    READS_GROUPS = 8, /* so it must know what other nodes have changed */
+    SUBMITS = 4       /* refusing it breaks epochs */
 };
 
 static const struct command_info {
@@ -18,6 +20,8 @@ static const struct command_info {
 } commands[] = {
     {"status", node_status, {0}, SEES_SEATS},
     {"help", help},
+    {"node.list", node_list_command},
+    {"link.attach", link_attach_command, {P(NODES) | P(POSITION)}, TAKES_FDS},
     {"buffer.register",
      buffer_register_command,
      {P(MEMORY), P(SIZE) | P(SIZES) | P(GPU) | P(HANDLE)},
@@ -27,6 +31,7 @@ static const struct command_info {
      group_join_command,
      {P(GROUP), P(SIZE) | P(RANK) | P(GPU) | P(JOB) | P(WORKER)},
      SEES_SEATS},
+    {"group.seat", group_seat_command, {P(GROUP), P(RANK)}, READS_GROUPS},
     {"group.leave", group_leave_command, {P(GROUP), P(RANK)}, SEES_SEATS},
     {"group.recover", group_recover_command, {P(GROUP), P(RANK)}, SEES_SEATS},
     {"group.abort", group_abort_command, {P(GROUP), P(RANK) | P(REASON) | P(KIND)}, SEES_SEATS},
@@ -37,11 +42,14 @@ static const struct command_info {
      {P(GROUP) | P(NAME) | P(RANKS), P(RANK)},
      SEES_SEATS},
     {"group.shrink", group_shrink_command, {P(GROUP) | P(NAME), P(RANK) | P(EXCLUDE)}, SEES_SEATS},
-    {"group.lookup", group_lookup_command, {P(GROUP), P(RANK) | P(WORKER)}, SEES_SEATS},
-    {"group.list", group_list_command, {0}, SEES_SEATS},
-    {"group.info", group_info_command, {P(GROUP)}, SEES_SEATS},
+    {"group.lookup",
+     group_lookup_command,
+     {P(GROUP), P(RANK) | P(WORKER)},
+     SEES_SEATS | READS_GROUPS},
+    {"group.list", group_list_command, {0}, SEES_SEATS | READS_GROUPS},
+    {"group.info", group_info_command, {P(GROUP)}, SEES_SEATS | READS_GROUPS},
     {"value.drop", value_drop_command, {P(GROUP) | P(NAME), P(RANK)}},
-    {"value.list", value_list_command, {P(GROUP)}},
+    {"value.list", value_list_command, {P(GROUP)}, READS_GROUPS},
     {"bundle", bundle_command, {P(OPS), P(TIMEOUT_MS) | P(CELL)}, SUBMITS},
     {"operation.status", operation_status_command, {0, P(ID) | P(CELL)}},
     {"ring.open", ring_open_command, {P(BUFFER)}},
@@ -105,22 +113,52 @@ static bool check_no_fds(const struct fd_list *fds, const char *method, struct e
                      method);
 }
 
-static void run_command(const struct command_info *info, struct command *command, json_t *request) {
-    json_t *params = json_object_get(request, "params");
+static void run_handler(const struct command_info *info, struct command *command, json_t *params) {
     struct error error;
 
-    if (info->traits & SEES_SEATS)
-        connections_close_dead(command->connection);
-    if (json_is_array(params) && !json_array_size(params))
-        params = NULL;
     if ((info->traits & TAKES_FDS || check_no_fds(command->fds, info->method, &error)) &&
         params_decode(&command->params, params, info->signature, &error) &&
         info->handler(command, &error))
         return;
     if (info->traits & SUBMITS)
-        refuse(command->connection, command->reply, &error);
+        bundle_refuse(command, params, &error);
     else
         reply_error(command->reply, &error);
+}
+
+struct delayed_command {
+    const struct command_info *info;
+    struct reply *reply;
+    json_t *params;
+};
+
+static void run_delayed(void *context) {
+    AUTO_FREE struct delayed_command *delayed = context;
+    struct connection *connection = delayed->reply->connection;
+    struct command command = {connection, .fds = &(struct fd_list){0}, .reply = delayed->reply};
+
+    run_handler(delayed->info, &command, delayed->params);
+    json_decref(delayed->params);
+    connection_resume(connection);
+}
+
+static void run_command(const struct command_info *info, struct command *command, json_t *request) {
+    json_t *params = json_object_get(request, "params");
+    bool must_wait =
+        info->traits & READS_GROUPS && cluster.state != CLUSTER_ALONE && !command->fds->n;
+    struct delayed_command *delayed = must_wait ? malloc(sizeof(*delayed)) : NULL;
+
+    if (info->traits & SEES_SEATS)
+        connections_close_dead(command->connection);
+    if (json_is_array(params) && !json_array_size(params))
+        params = NULL;
+    if (!delayed) {
+        run_handler(info, command, params);
+        return;
+    }
+    *delayed = (struct delayed_command){info, command->reply, json_incref(params)};
+    connection_pause(command->connection);
+    ledger_sync(run_delayed, delayed);
 }
 
 static void dispatch_request(struct connection *connection, json_t *request, struct fd_list *fds,
@@ -164,18 +202,28 @@ static bool check_batch(const struct line *line, struct error *error) {
     return false;
 }
 
-void dispatch_line(struct connection *connection, struct line *line) {
-    struct reply_batch *batch = NULL;
-    json_t *request;
-    size_t i;
+void dispatch_end_batch(struct connection *connection) {
+    json_decref(TAKE(connection->batch.requests));
+    reply_batch_unref(TAKE(connection->batch.replies), connection);
+}
 
+void dispatch_rest_of_batch(struct connection *connection) {
+    while (connection->batch.requests && !connection->n_pauses) {
+        json_t *request = json_array_get(connection->batch.requests, connection->batch.next++);
+        if (request)
+            dispatch_request(connection, request, &(struct fd_list){0}, connection->batch.replies);
+        else
+            dispatch_end_batch(connection);
+    }
+}
+
+void dispatch_line(struct connection *connection, struct line *line) {
     if (line->json && !json_is_array(line->json)) {
         dispatch_request(connection, line->json, &line->fds, NULL);
     } else if (line->json && check_batch(line, &line->error) &&
-               ((batch = reply_batch_new()) || error_no_memory(&line->error))) {
-        json_array_foreach(line->json, i, request)
-            dispatch_request(connection, request, &line->fds, batch);
-        reply_batch_unref(batch, connection);
+               ((connection->batch.replies = reply_batch_new()) || error_no_memory(&line->error))) {
+        connection->batch.requests = TAKE(line->json);
+        connection->batch.next = 0;
     } else {
         refuse(connection, reply_new(connection, json_null(), NULL), &line->error);
     }

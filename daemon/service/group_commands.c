@@ -1,8 +1,10 @@
 #include <inttypes.h>
 
+#include "daemon/cluster/catalogue.h"
+#include "daemon/cluster/ledger.h"
 #include "daemon/groups/epoch.h"
-#include "daemon/groups/value.h"
-#include "daemon/service/commands.h"
+#include "daemon/groups/world.h"
+#include "daemon/service/changes.h"
 
 static struct member *find_seat(struct command *command, struct error *error) {
     return holder_find(&command->connection->holder, command->params.group,
@@ -11,79 +13,104 @@ static struct member *find_seat(struct command *command, struct error *error) {
 
 static struct member *find_live_seat(struct command *command, struct error *error) {
     struct member *member = find_seat(command, error);
-    if (!member || !member->group->destroyed)
+    if (member && member->group->destroyed)
+        error_set(error, ERROR_NOT_FOUND, "group \"%s\" has been destroyed", member->group->name);
+    else if (member && member_is_seated(member, error))
         return member;
-    error_set(error, ERROR_NOT_FOUND, "group \"%s\" has been destroyed", member->group->name);
     return NULL;
 }
 
 static struct group *find_group(struct command *command, struct error *error) {
-    return group_find(command->params.group, command->connection->holder.uid, error);
+    return group_find(command->params.group, cluster.self, command->connection->holder.uid, error);
 }
 
-/* Once every rank has named its GPU, the first operation need not wait for a communicator. */
-static void warm_for_members(const struct group *group) {
-    gpu_set gpus = 0;
-    for (uint32_t rank = 0; group->n_members == group->size && rank < group->size; rank++)
-        if (group->seats[rank].member->gpu != NO_GPU)
-            gpus |= GPU_BIT(group->seats[rank].member->gpu);
-    communicator_warm(gpus, NULL, NULL);
-}
-
-/* A refused join leaves no group behind that it has created. */
-static bool answer_join(struct command *command, struct member *member, struct group *created,
-                        const struct error *error) {
-    if (!member && created)
-        group_destroy(created, error);
-    if (member)
-        warm_for_members(member->group);
-    return member && command_answer(command, member_seat_to_json(member));
+static json_t *extend(json_t *entry, json_t *more) {
+    if (json_object_update_new(entry, more) < 0)
+        json_decref(TAKE(entry));
+    return entry;
 }
 
 bool group_join_command(struct command *command, struct error *error) {
     const struct params *params = &command->params;
     struct holder *holder = &command->connection->holder;
     struct worker *gpu = params->gpu ? worker_find(params->gpu, holder_gpus(holder), error) : NULL;
-    bool creates = params->size && !group_lookup(params->group);
+    struct member_labels labels = {cluster.self, holder->pid, gpu ? gpu->gpu : NO_GPU, params->job,
+                                   params->worker};
+    const struct group *known = group_namesakes(params->group);
+    uint32_t first = 0, n = MAX_RANKS;
 
     if (params->gpu && !gpu)
         return false;
-    struct group *group = creates ? group_create(params->group, params->size, holder->uid, error)
-                                  : find_group(command, error);
-    if (!group)
-        return false;
-    if (params->size && params->size != group->size)
-        return error_set(error, ERROR_EXISTS, "group \"%s\" exists with \"size\" %u, not %" PRIu64,
-                         group->name, group->size, params->size);
-    struct member_labels labels = {gpu ? gpu->gpu : NO_GPU, params->job, params->worker};
-    return answer_join(command, member_join(holder, group, params_rank(params), labels, error),
-                       creates ? group : NULL, error);
+    if (known && known->is_built_in) {
+        if (!world_choose_seats(params_rank(params), labels.gpu, &first, &n, error))
+            return false;
+        labels.gpu = gpu || !n_workers ? labels.gpu : 0; /* that of the first of those seats */
+    }
+    json_t *entry = json_pack("{ss ss so si si}", "kind", "join", "name", params->group, "size",
+                              json_uint(params->size), "first_seat", first, "n_seats", n);
+    return change_submit(command, extend(entry, member_to_entry(params_rank(params), labels)),
+                         error);
 }
+
+bool group_seat_command(struct command *command, struct error *error) {
+    struct member *member = find_live_seat(command, error);
+    return member && command_answer(command, member_seat_to_json(member));
+}
+
+struct farewell {
+    struct reply *reply;
+    struct member *member; /* that is leaving, or NULL */
+};
 
 static void answer_leave(void *reply, const struct member *member) {
     reply_outcome(reply, NULL);
 }
 
-bool group_leave_command(struct command *command, struct error *error) {
-    struct member *member = find_seat(command, error);
-    if (!member)
-        return false;
-    member_leave(member_ref(member), "has left");
-    bool answers = member_when_drained(member, answer_leave, command->reply, error);
-    member_unref(member);
-    return answers;
+static void on_applied(void *context) {
+    AUTO_FREE struct farewell *farewell = context;
+    struct connection *connection = farewell->reply->connection;
+    struct error error;
+
+    if (!farewell->member)
+        reply_outcome(farewell->reply, NULL);
+    else if (!member_when_drained(farewell->member, answer_leave, farewell->reply, &error))
+        reply_error(farewell->reply, &error);
+    member_unref(farewell->member);
+    connection_resume(connection);
 }
 
-static void answer_recovery(void *reply, const struct member *member) {
-    uint64_t epoch = member->epoch ? member->epoch->number : 0;
-    reply_result(reply, json_pack("{so so}", "epoch", json_uint(epoch), "completed",
-                                  json_uint(member->completed)));
+/* For a command that has made its own entries. Takes over the farewell. */
+static bool answer_when_applied(struct command *command, struct farewell *farewell) {
+    farewell->reply = command->reply;
+    connection_pause(command->connection);
+    ledger_sync(on_applied, farewell);
+    return true;
+}
+
+bool group_leave_command(struct command *command, struct error *error) {
+    struct member *member = find_seat(command, error);
+    struct farewell *farewell = member ? malloc(sizeof(*farewell)) : NULL;
+    if (!farewell)
+        return member && error_no_memory(error);
+    farewell->member = member_ref(member);
+    member_leave(member, "has left");
+    return answer_when_applied(command, farewell);
 }
 
 bool group_recover_command(struct command *command, struct error *error) {
     struct member *member = find_live_seat(command, error);
-    return member && member_recover(member, error) &&
-           member_when_drained(member, answer_recovery, command->reply, error);
+    if (!member)
+        return false;
+    member_give_up(member, "has recovered");
+    return change_submit(command, member_identify(member, "recover"), error);
+}
+
+static bool submit_with_cause(struct command *command, const char *kind, const struct error *cause,
+                              struct error *error) {
+    return change_submit(command,
+                         json_pack("{ss ss so}", "kind", kind, "name", command->params.group,
+                                   "error", error_to_json(cause)),
+                         error);
 }
 
 bool group_abort_command(struct command *command, struct error *error) {
@@ -94,144 +121,89 @@ bool group_abort_command(struct command *command, struct error *error) {
                *reason = params->reason ? params->reason : "";
     struct error cause;
 
-    if (holder_is_in(holder, params->group) || params->present & P(RANK)) {
-        struct member *member = find_seat(command, error);
-        if (!member)
-            return false;
-        error_set(&cause, kind, "rank %u aborted group \"%s\"%s%s", member->rank, params->group,
-                  separator, reason);
-        rank_set_add(&cause.ranks, member->rank);
-        epoch_break(member->epoch, &cause);
-    } else {
-        struct group *group = find_group(command, error);
-        if (!group)
-            return false;
+    if (!holder_is_in(holder, params->group) && !(params->present & P(RANK))) {
         error_set(&cause, kind, "process %d aborted group \"%s\"%s%s", holder->pid, params->group,
                   separator, reason);
-        group_break_all(group, &cause);
+        return submit_with_cause(command, "abort", &cause, error);
     }
-    return command_answer(command, json_object());
+    struct member *member = find_seat(command, error);
+    if (!member || !member_is_seated(member, error))
+        return false;
+    struct farewell *farewell = calloc(1, sizeof(*farewell));
+    if (!farewell)
+        return error_no_memory(error);
+    error_set(&cause, kind, "rank %u aborted group \"%s\"%s%s", member->rank, params->group,
+              separator, reason);
+    rank_set_add(&cause.ranks, member->rank);
+    epoch_break(member->epoch, &cause);
+    return answer_when_applied(command, farewell);
 }
 
-struct group *group_declare(const struct params *params, uid_t owner, struct error *error) {
-    gpu_set gpus = 0;
+bool decode_gpus(const json_t *list, gpu_set *gpus, struct error *error) {
     json_t *name;
     size_t i;
 
-    json_array_foreach(params->gpus, i, name) {
+    json_array_foreach(list, i, name) {
         struct worker *worker = NULL;
         if (!json_c_string(name))
             error_set(error, ERROR_INVALID, "a GPU's name or UUID must be a string");
         else
             worker = worker_find(json_string_value(name), 0, error);
-        if (!worker) {
-            error_prefix(error, "entry %zu of \"gpus\": ", i);
-            return NULL;
-        }
-        gpus |= GPU_BIT(worker->gpu);
+        if (!worker)
+            return error_prefix(error, "entry %zu of \"gpus\": ", i);
+        *gpus |= GPU_BIT(worker->gpu);
     }
-    struct group *group = group_create(params->group, params->size, owner, error);
-    if (group)
-        group->gpus = gpus;
-    return group;
-}
-
-struct creation {
-    struct reply *reply;
-    struct group *group;
-};
-
-static void on_warm(void *context, const struct error *error) {
-    AUTO_FREE struct creation *creation = context;
-    if (error && !creation->group->destroyed && !creation->group->latest_epoch)
-        group_destroy(creation->group, error);
-    group_unref(creation->group);
-    reply_outcome(creation->reply, error);
+    return true;
 }
 
 bool group_create_command(struct command *command, struct error *error) {
-    AUTO_FREE struct creation *creation = malloc(sizeof(*creation));
-    if (!creation)
-        return error_no_memory(error);
-    struct group *group = group_declare(&command->params, command->connection->holder.uid, error);
-    if (!group)
-        return false;
-    *creation = (struct creation){command->reply, group_ref(group)};
-    communicator_warm(group->gpus, on_warm, TAKE(creation));
-    return true;
+    const struct params *params = &command->params;
+    gpu_set gpus = 0;
+    return decode_gpus(params->gpus, &gpus, error) &&
+           change_submit(command,
+                         json_pack("{ss ss so so}", "kind", "create", "name", params->group, "size",
+                                   json_uint(params->size), "gpus", json_uint(gpus)),
+                         error);
 }
 
 bool group_destroy_command(struct command *command, struct error *error) {
-    struct group *group = find_group(command, error);
-    if (!group)
-        return false;
-    error_set(error, ERROR_ABORTED, "group \"%s\" has been destroyed by process %d", group->name,
-              command->connection->holder.pid);
-    group_destroy(group, error);
-    return command_answer(command, json_object());
+    struct error cause;
+    error_set(&cause, ERROR_ABORTED, "group \"%s\" has been destroyed by process %d",
+              command->params.group, command->connection->holder.pid);
+    return submit_with_cause(command, "destroy", &cause, error);
 }
 
-/* Fills the set, and the list unless it is NULL. */
-static bool decode_ranks(const json_t *json, const char *name, const struct group *group,
-                         struct rank_set *set, uint32_t *list, struct error *error) {
-    for (size_t i = 0; i < json_array_size(json); i++) {
+static bool check_ranks(const json_t *list, const char *name, const struct group *group,
+                        bool allows_repeats, struct error *error) {
+    struct rank_set seen = {0};
+    for (size_t i = 0; i < json_array_size(list); i++) {
         uint64_t rank;
-        if (!params_element(json, name, i, group->size - 1, &rank, error))
+        if (!params_element(list, name, i, group->size - 1, &rank, error))
             return false;
-        if (list && rank_set_has(set, (uint32_t)rank))
+        if (!allows_repeats && rank_set_has(&seen, (uint32_t)rank))
             return error_set(error, ERROR_INVALID, "\"%s\" has rank %" PRIu64 " twice", name, rank);
-        rank_set_add(set, (uint32_t)rank);
-        if (list)
-            list[i] = (uint32_t)rank;
+        rank_set_add(&seen, (uint32_t)rank);
     }
     return true;
 }
 
-static bool join_derived(struct command *command, struct member *member, const uint32_t *ranks,
-                         uint32_t n, struct error *error) {
-    bool existed = group_lookup(command->params.name);
-    struct group *group = group_derive(member->group, command->params.name, ranks, n, error);
-    if (!group)
-        return false;
-    if (group_rank_from_parent(group, member->rank) < 0)
-        return command_answer(command, json_object());
-    return answer_join(command, member_join_derived(member, group, error), existed ? NULL : group,
-                       error);
+static bool derive(struct command *command, const char *kind, json_t *list, bool excludes,
+                   struct error *error) {
+    struct member *member = find_live_seat(command, error);
+    return member &&
+           check_ranks(list, excludes ? "exclude" : "ranks", member->group, excludes, error) &&
+           change_submit(command,
+                         extend(member_identify(member, kind),
+                                json_pack("{ss sO*}", "name", command->params.name, "ranks", list)),
+                         error);
 }
 
 bool group_subgroup_command(struct command *command, struct error *error) {
-    struct member *member = find_live_seat(command, error);
-    const json_t *list = command->params.ranks;
-    struct rank_set listed = {0};
-    uint32_t ranks[MAX_RANKS];
-
-    return member && decode_ranks(list, "ranks", member->group, &listed, ranks, error) &&
-           join_derived(command, member, ranks, (uint32_t)json_array_size(list), error);
+    return derive(command, "subgroup", command->params.ranks, false, error);
 }
 
 bool group_shrink_command(struct command *command, struct error *error) {
-    struct member *member = find_live_seat(command, error);
-    struct rank_set excluded = {0};
-    uint32_t ranks[MAX_RANKS], n = 0;
-
-    if (!member ||
-        !decode_ranks(command->params.exclude, "exclude", member->group, &excluded, NULL, error))
-        return false;
-    if (rank_set_has(&excluded, member->rank))
-        return command_answer(command, json_object());
-
-    /* The first caller's survivors stand, whoever has come or gone since. */
-    const struct group *parent = member->group, *earlier = group_lookup(command->params.name);
-    struct rank_set survivors = {0};
-    bool follows = earlier && earlier->parent_id == parent->id;
-    for (uint32_t i = 0; follows && i < earlier->size; i++)
-        rank_set_add(&survivors, earlier->parent_ranks[i]);
-    for (uint32_t rank = 0; rank < parent->size; rank++)
-        if (!rank_set_has(&excluded, rank) &&
-            (rank == member->rank ||
-             (follows ? rank_set_has(&survivors, rank) : parent->seats[rank].member != NULL)))
-            ranks[n++] = rank;
-    return join_derived(command, member, ranks, n, error);
+    return derive(command, "shrink", command->params.exclude, true, error);
 }
 
 bool group_lookup_command(struct command *command, struct error *error) {
@@ -271,13 +243,39 @@ bool group_info_command(struct command *command, struct error *error) {
     return group && command_answer(command, group_to_json(group, true));
 }
 
+static void answer_drop(void *reply) {
+    reply_outcome(reply, NULL);
+}
+
 bool value_drop_command(struct command *command, struct error *error) {
     const struct member *member = find_live_seat(command, error);
-    return member && value_drop(member, command->params.name, error) &&
-           command_answer(command, json_object());
+    if (!member)
+        return false;
+    const struct value *value =
+        value_find(member->group, &(struct wanted_value){member->rank, NULL, command->params.name});
+    if (!value)
+        return error_set(error, ERROR_NOT_FOUND, "rank %u has no value with the \"name\" \"%s\"",
+                         member->rank, command->params.name);
+    catalogue_withdraw(member->group, value, answer_drop, command->reply);
+    return true;
+}
+
+struct listing {
+    struct reply *reply;
+    const struct group *group; /* which the inquiry keeps alive */
+};
+
+static void answer_listing(void *context) {
+    AUTO_FREE struct listing *listing = context;
+    reply_result(listing->reply, json_pack("{so}", "values", values_to_json(listing->group)));
 }
 
 bool value_list_command(struct command *command, struct error *error) {
-    const struct group *group = find_group(command, error);
-    return group && command_answer(command, json_pack("{so}", "values", values_to_json(group)));
+    struct group *group = find_group(command, error);
+    struct listing *listing = group ? malloc(sizeof(*listing)) : NULL;
+    if (!listing)
+        return group && error_no_memory(error);
+    *listing = (struct listing){command->reply, group};
+    catalogue_complete(group, answer_listing, listing);
+    return true;
 }

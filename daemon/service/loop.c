@@ -20,7 +20,8 @@ static bool poll_memory(void) {
     bool progress = rings_poll();
     progress |= members_poll();
     progress |= scheduler_poll();
-    return connections_attend() || progress;
+    progress |= connections_attend();
+    return cluster_poll() || progress;
 }
 
 static bool dispatch_events(sd_event *event) {
@@ -51,7 +52,8 @@ void loop_run(sd_event *event, bool (*until)(void), uint64_t deadline_ns) {
             return;
 
         if (!progress && idle_ns > SPIN_NS && rings_sleep()) {
-            bool polls = members_are_waiting() || scheduler_is_busy() || rings_have_replays();
+            bool polls = members_are_waiting() || scheduler_is_busy() || rings_have_replays() ||
+                         cluster_has_unsent();
             uint64_t timeout_ns = polls ? poll_interval_ns(idle_ns) : UINT64_MAX;
             if (sleep_on_events(event, MIN(timeout_ns, deadline_ns - now)))
                 active_ns = event_ns = now_ns();

@@ -7,6 +7,7 @@
 #include <systemd/sd-daemon.h>
 
 #include "daemon/groups/epoch.h"
+#include "daemon/groups/world.h"
 #include "daemon/log.h"
 #include "daemon/run/chore.h"
 #include "daemon/run/scheduler.h"
@@ -144,8 +145,10 @@ static bool start(sd_event *event, const struct options *options, struct error *
     buffers_limit_storage(config.storage_bytes);
 
     json_auto_t *settings = config_workers(error);
-    return settings && workers_start(event, settings, on_worker_changed, error) &&
-           config_declare_groups(error);
+    if (!settings || !workers_start(event, settings, on_worker_changed, error))
+        return false;
+    cluster_start(event, config.node);
+    return world_renew(error) && config_declare_groups(error);
 }
 
 /* Operations that are running finish; those that still wait for other ranks fail. */
@@ -158,6 +161,7 @@ static void stop(sd_event *event) {
     listener_close();
     connections_stop_reading();
     loop_run(event, is_idle, now_ns() + WIND_DOWN_NS);
+    cluster_leave(&cause);
     while (groups)
         group_destroy(groups, &cause);
     workers_stop();

@@ -30,6 +30,20 @@ void operation_command(struct connection *connection, const char *method, json_t
     description_unref(description);
 }
 
+void bundle_refuse(struct command *command, const json_t *params, struct error *error) {
+    json_t *cell = json_object_get(params, "cell");
+    struct error unusable;
+    struct call *call =
+        call_new(command->connection, command->reply,
+                 json_is_integer(cell) ? json_integer_value(cell) : -1, 1, &unusable);
+    if (call) {
+        call_refuse(call, NULL, error);
+        return;
+    }
+    holder_refuse(&command->connection->holder, NULL, error);
+    reply_error(command->reply, error);
+}
+
 struct bundle_entry {
     struct description *description;
     struct request *request;

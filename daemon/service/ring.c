@@ -206,7 +206,7 @@ bool ring_drain(struct ring *ring) {
         if (atomic_load(&entry->sequence) != ring->consumed + 1 ||
             (int32_t)(entry->after_line - (uint32_t)connection->channel.lines_taken) > 0)
             break;
-        if (connection_is_full(connection)) {
+        if (connection_is_full(connection) || connection->batch.requests) {
             connection->is_stalled = true;
             break;
         }
@@ -231,7 +231,7 @@ static bool poll_trigger(const struct trigger *trigger) {
     _Atomic uint32_t *word = &ring->memory->cells[trigger->cell].replay;
     uint32_t id = atomic_load(word);
 
-    if (!id || ring->is_closed)
+    if (!id || ring->is_closed || ring->connection->n_pauses)
         return false;
     /* An entry that still waits for its line may have been written before the graph was launched.
      */

@@ -8,8 +8,10 @@
  * A request belongs to one thread at a time. A forked child's calls on inherited handles are
  * refused.
  *
- * Ownership. Strings and arrays that are passed in are copied before the call returns. Buffers,
- * and whatever an operation reports into, stay in use until it has finished. */
+ * Ownership. Strings and arrays that are passed in are copied before the call returns. Buffers stay
+ * in use until the operation has finished; after a failure, GPU buffers stay in use until the
+ * stream has passed it. Whatever an operation reports into must stay valid until coll_group_wait()
+ * or a wait on its request has returned for it; synchronising the stream is not enough. */
 #ifndef COLLCLIENT_H
 #define COLLCLIENT_H
 
@@ -97,7 +99,8 @@ const char *coll_version(void);
 coll_status coll_connect(const char *path, coll_client **client);
 
 /* Leaves and frees the client's groups, and frees its requests and coll_alloc memory. Unfinished
- * operations fail. No other thread may be using the client. Accepts NULL. */
+ * operations fail, and the calling thread's open bundle is discarded. No other thread may be using
+ * the client or have a bundle open on it. Accepts NULL. */
 void coll_disconnect(coll_client *client);
 
 /* Sends one protocol request and waits for its reply. params is a JSON object or NULL. If result is
@@ -140,7 +143,8 @@ typedef struct coll_join_options {
 
 /* Takes a seat, creating the group if it is missing; never waits for other ranks. COLL_ANY_RANK
  * takes the first free seat, and size 0 accepts the size of a group that exists. options may be
- * NULL. COLL_EXISTS for a taken seat or another size. */
+ * NULL. COLL_EXISTS for a taken seat or another size. Ranks of one process that share a CUDA
+ * context must all join before any of them submits. */
 coll_status coll_group_join(coll_client *client, const char *name, int rank, int size,
                             const coll_join_options *options, coll_group **group);
 
@@ -189,8 +193,11 @@ coll_status coll_group_shrink(coll_group *parent, const char *name, const int *e
 const char *coll_group_name(const coll_group *group);
 int coll_group_rank(const coll_group *group);
 int coll_group_size(const coll_group *group);
-int coll_group_local_rank(const coll_group *group); /* among the group's ranks on this node */
 uint64_t coll_group_epoch(const coll_group *group);
+
+/* The rank among the group's ranks on this node. In a cluster it is final once all have joined, so
+ * this asks colld; if that fails, it gives the answer from the time of joining. */
+int coll_group_local_rank(coll_group *group);
 
 /* Operations that had succeeded on this seat, from joining to the latest recovery. */
 uint64_t coll_group_completed(const coll_group *group);

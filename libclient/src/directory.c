@@ -62,7 +62,7 @@ static coll_status derive(coll_group *parent, const char *method, const char *na
         return failure_report(&error);
     json_t *params =
         group_params(parent, json_pack("{ss so}", "name", name, key, rank_list(ranks, n)));
-    return adopt_child(parent, client_ask(parent->client, method, params, &error), child, &error);
+    return adopt_child(parent, group_ask(parent, method, params, &error), child, &error);
 }
 
 coll_status coll_group_subgroup(coll_group *parent, const char *name, const int *ranks,
@@ -98,13 +98,22 @@ coll_status coll_group_split(coll_group *parent, const char *name, int color, in
     return status == COLL_OK ? adopt_child(parent, seat, child, &error) : status;
 }
 
+int coll_group_local_rank(coll_group *group) {
+    struct error error;
+    json_auto_t *seat =
+        group_check(group, &error)
+            ? group_ask(group, "group.seat", group_params(group, json_object()), &error)
+            : NULL;
+    return (int)json_member_uint(seat ? seat : group->seat, "local_rank");
+}
+
 coll_status coll_group_rank_of(coll_group *group, const char *worker, int *rank) {
     struct error error;
     if (!group_check(group, &error) || !check_given(rank, "rank", &error))
         return failure_report(&error);
     json_auto_t *member =
-        client_ask(group->client, "group.lookup",
-                   json_pack("{ss ss}", "group", group->name, "worker", worker), &error);
+        group_ask(group, "group.lookup",
+                  json_pack("{ss ss}", "group", group->name, "worker", worker), &error);
     if (member)
         *rank = (int)json_member_uint(member, "rank");
     return status_of(member, &error);
@@ -114,9 +123,8 @@ coll_status coll_group_worker_of(coll_group *group, int rank, char **worker) {
     struct error error;
     if (!group_check(group, &error) || !check_given(worker, "worker", &error))
         return failure_report(&error);
-    json_auto_t *member =
-        client_ask(group->client, "group.lookup",
-                   json_pack("{ss si}", "group", group->name, "rank", rank), &error);
+    json_auto_t *member = group_ask(
+        group, "group.lookup", json_pack("{ss si}", "group", group->name, "rank", rank), &error);
     if (!member)
         return failure_report(&error);
     *worker = strdup(json_member_string(member, "worker"));
@@ -125,9 +133,9 @@ coll_status coll_group_worker_of(coll_group *group, int rank, char **worker) {
 
 coll_status coll_drop(coll_group *group, const char *name) {
     struct error error;
-    return status_of(group_check(group, &error) &&
-                         client_request(group->client, "value.drop",
-                                        group_params(group, json_pack("{ss}", "name", name)),
-                                        &error),
-                     &error);
+    if (!group_check(group, &error))
+        return failure_report(&error);
+    json_auto_t *result = group_ask(group, "value.drop",
+                                    group_params(group, json_pack("{ss}", "name", name)), &error);
+    return status_of(result, &error);
 }

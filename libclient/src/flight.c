@@ -2,7 +2,7 @@
 
 #include <utlist.h>
 
-#include "libclient/src/group.h"
+#include "libclient/src/household.h"
 #include "libclient/src/request.h"
 #include "libclient/src/script.h"
 
@@ -106,8 +106,14 @@ static void release_held_back(coll_group *group) {
 void flight_launch(struct flight *flight, bool is_pumped, coll_request *request) {
     coll_group *group = flight->group;
 
-    for (uint32_t i = 0; i < flight->n_tasks; i++)
-        flight->n_missing_results += method_has_result(flight->tasks[i]->operation.method);
+    for (uint32_t i = 0; i < flight->n_tasks; i++) {
+        enum method method = flight->tasks[i]->operation.method;
+        flight->n_missing_results += method_has_result(method);
+        flight->has_collective |=
+            task_needs_peers(flight->tasks[i]) && methods[method].family != FAMILY_PAIR;
+        flight->has_barrier |= method == METHOD_BARRIER;
+    }
+    flight->number = ++group->n_launched;
     DL_APPEND2(group->flights, flight, group_prev, group_next);
     group->n_flights++;
     if (request)
@@ -179,7 +185,9 @@ static void settle(struct flight *flight, const struct error *error) {
     group->n_flights--;
     for (uint32_t i = 0; i < flight->n_tasks; i++) {
         struct task *task = flight->tasks[i];
-        if (!error)
+        household_note_wait(task, false);
+        /* Its value stands, whatever has become of the others in the cell. */
+        if (!error || (task->operation.method == METHOD_PUBLISH && task->result))
             task_report(task);
         /* The stream may pass the cell much later, and only copies GPU memory until then. */
         for (enum role role = 0; role < N_ROLES; role++)
@@ -203,7 +211,7 @@ static bool has_finished(const struct flight *flight) {
     return atomic_load(&flight->cell->done) == CELL_FINISHED && !flight->n_missing_results;
 }
 
-bool flight_poll(struct flight *flight) {
+static bool poll_alone(struct flight *flight) {
     if (flight->is_submitting || flight->state != FLIGHT_UNPUMPED)
         return false;
     bool is_passed = !flight->script || atomic_load(&flight->cell->retired);
@@ -223,6 +231,18 @@ bool flight_poll(struct flight *flight) {
     if (is_passed || stream_error)
         flight_free(flight);
     return true;
+}
+
+bool flight_poll(struct flight *flight) {
+    struct flight *earlier =
+        flight->has_barrier && !flight->is_settled ? flight->group->flights : flight;
+    while (earlier != flight) {
+        struct flight *next = earlier->group_next;
+        if (earlier->has_collective && !poll_alone(earlier))
+            return false;
+        earlier = next;
+    }
+    return poll_alone(flight);
 }
 
 void flights_poll_oldest(coll_client *client) {

@@ -74,11 +74,11 @@ static bool read_seat(coll_group *group) {
     size_t i;
 
     group->name = json_member_string(group->seat, "group");
+    group->incarnation = json_member_uint(group->seat, "id");
     group->gpu = json_member_string(group->seat, "gpu");
     group->gpu_uuid = json_member_string(group->seat, "gpu_uuid");
     group->rank = (uint32_t)json_member_uint(group->seat, "rank");
     group->size = (uint32_t)json_member_uint(group->seat, "size");
-    group->local_rank = (uint32_t)json_member_uint(group->seat, "local_rank");
     group->epoch = json_member_uint(group->seat, "epoch");
     if (parent_ranks && !(group->parent_ranks = calloc(group->size, sizeof(int))))
         return false;
@@ -144,40 +144,59 @@ static json_t *join_params(const char *name, int rank, int size, const coll_join
 }
 
 coll_status coll_group_join(coll_client *client, const char *name, int rank, int size,
-                            const coll_join_options *given, coll_group **out) {
-    coll_join_options options;
+                            const coll_join_options *options, coll_group **group) {
+    coll_join_options chosen;
     struct error error;
     json_t *seat;
 
-    if (!client_check(client, &error) || !check_given(out, "group", &error) ||
-        !read_options(&options, given, &error) || !ring_open(client, &error) ||
-        !(seat = client_ask(client, "group.join", join_params(name, rank, size, &options), &error)))
+    if (!client_check(client, &error) || !check_given(group, "group", &error) ||
+        !read_options(&chosen, options, &error) || !ring_open(client, &error) ||
+        !(seat = client_ask(client, "group.join", join_params(name, rank, size, &chosen), &error)))
         return failure_report(&error);
-    coll_group like = {.route = options.route, .staging_bytes = options.staging_bytes};
-    coll_group_set_timeout(&like, options.timeout_ms);
-    coll_group *group = group_adopt(client, seat, &like, &error);
-    if (group)
-        *out = group;
-    return status_of(group, &error);
+    coll_group like = {.route = chosen.route, .staging_bytes = chosen.staging_bytes};
+    coll_group_set_timeout(&like, chosen.timeout_ms);
+    coll_group *joined = group_adopt(client, seat, &like, &error);
+    if (joined)
+        *group = joined;
+    return status_of(joined, &error);
 }
 
-static bool is_idle(void *context) {
-    coll_group *group = context;
-    while (group->flights)
-        if (!flight_poll(group->flights))
+struct backlog {
+    coll_group *group;
+    uint64_t last; /* the number of a flight */
+};
+
+static bool is_settled(void *context) {
+    const struct backlog *backlog = context;
+    for (struct flight *oldest;
+         (oldest = backlog->group->flights) && oldest->number <= backlog->last;)
+        if (!flight_poll(oldest))
             return false;
     return true;
 }
 
-/* A handle that has been replaced must not act for its successor. */
-static json_t *ask_for_seat(coll_group *group, const char *method, struct error *error) {
+static void await_flights(coll_group *group, uint64_t last) {
+    client_wait(group->client, is_settled, &(struct backlog){group, last}, NO_DEADLINE);
+}
+
+json_t *group_ask(coll_group *group, const char *method, json_t *params, struct error *error) {
     pthread_mutex_lock(&group->client->lock);
     bool is_seated = group->is_seated;
     pthread_mutex_unlock(&group->client->lock);
     if (is_seated)
-        return client_ask(group->client, method, group_params(group, json_object()), error);
+        return client_ask(group->client, method, params, error);
+    json_decref(params);
     error_set(error, ERROR_NOT_FOUND, "group \"%s\" has been destroyed", group->name);
     return NULL;
+}
+
+void group_begin_leaving(coll_group *group) {
+    /* Out first, or a thread that takes the seat again would find this handle still in it. */
+    household_leave(group);
+    HOLD(&group->client->lock);
+    if (group->is_seated)
+        question_post(&group->farewell, group->client, "group.leave",
+                      group_params(group, json_object()), NULL, 0);
 }
 
 coll_status coll_group_leave(coll_group *group) {
@@ -188,13 +207,13 @@ coll_status coll_group_leave(coll_group *group) {
         return failure_report(&error);
 
     coll_client *client = group->client;
-    /* Out first, or a thread that takes the seat again would find this handle still in it. */
-    household_leave(group);
-    json_auto_t *result = ask_for_seat(group, "group.leave", &error);
+    if (group->household)
+        group_begin_leaving(group);
     HOLD(&client->lock);
+    json_auto_t *result = group->is_seated ? question_await(&group->farewell, &error) : NULL;
     bool succeeded = result || !group->is_seated;
     group->is_seated = false;
-    client_wait(client, is_idle, group, NO_DEADLINE);
+    await_flights(group, group->n_launched);
     DL_DELETE(client->groups, group);
     group_unref(group);
     return status_of(succeeded, &error);
@@ -202,11 +221,14 @@ coll_status coll_group_leave(coll_group *group) {
 
 coll_status coll_group_wait(coll_group *group) {
     struct error error;
-    if (!group_check(group, &error) || (group->n_replays && !gpu_await_replays(group, &error)))
+    if (!group_check(group, &error))
+        return failure_report(&error);
+    uint64_t last = group->n_launched;
+    if (group->n_replays && !gpu_await_replays(group, &error))
         return failure_report(&error);
 
     HOLD(&group->client->lock);
-    client_wait(group->client, is_idle, group, NO_DEADLINE);
+    await_flights(group, last);
     bool succeeded = group_is_usable(group, &error) && check_kept(group->unclaimed, &error);
     error_free(TAKE(group->unclaimed));
     return status_of(succeeded, &error);
@@ -220,12 +242,13 @@ coll_status coll_group_recover(coll_group *group) {
     if (group->n_replays && !gpu_replays_are_over(group) &&
         (coll_group_abort(group) != COLL_OK || !gpu_await_replays(group, &error)))
         return coll_group_wait(group);
-    json_auto_t *result = ask_for_seat(group, "group.recover", &error);
+    json_auto_t *result =
+        group_ask(group, "group.recover", group_params(group, json_object()), &error);
     if (!result)
         return failure_report(&error);
 
     HOLD(&group->client->lock);
-    client_wait(group->client, is_idle, group, NO_DEADLINE);
+    await_flights(group, group->n_launched);
     group->epoch = json_member_uint(result, "epoch");
     group->completed = json_member_uint(result, "completed");
     if (group->error && group->error->epoch < group->epoch)
@@ -238,8 +261,19 @@ coll_status coll_group_abort(coll_group *group) {
     struct error error;
     if (!group_check(group, &error))
         return failure_report(&error);
-    json_auto_t *result = ask_for_seat(group, "group.abort", &error);
-    return status_of(result, &error);
+    uint64_t epoch = group->epoch;
+    json_auto_t *result =
+        group_ask(group, "group.abort", group_params(group, json_object()), &error);
+    if (!result)
+        return failure_report(&error);
+
+    /* colld tells only those seats that have unfinished operations. */
+    error_set(&error, ERROR_ABORTED, "rank %u aborted group \"%s\"", group->rank, group->name);
+    rank_set_add(&error.ranks, group->rank);
+    error.epoch = epoch;
+    HOLD(&group->client->lock);
+    group_note_break(group, &error);
+    return COLL_OK;
 }
 
 const char *coll_group_name(const coll_group *group) {
@@ -252,10 +286,6 @@ int coll_group_rank(const coll_group *group) {
 
 int coll_group_size(const coll_group *group) {
     return (int)group->size;
-}
-
-int coll_group_local_rank(const coll_group *group) {
-    return (int)group->local_rank;
 }
 
 uint64_t coll_group_epoch(const coll_group *group) {

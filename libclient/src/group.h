@@ -1,15 +1,16 @@
 /* A seat in a group, and what the library knows of its epoch. */
 #pragma once
 
-#include "libclient/src/client.h"
+#include "libclient/src/messages.h"
 
 struct coll_group {
     _Atomic unsigned refs; /* the handle, operations and graphs */
     coll_client *client;
-    uint64_t id;
-    json_t *seat; /* holds the strings */
+    uint64_t id;          /* of the handle */
+    uint64_t incarnation; /* colld's id, which tells groups of one name apart */
+    json_t *seat;         /* holds the strings */
     const char *name, *gpu, *gpu_uuid;
-    uint32_t rank, size, local_rank;
+    uint32_t rank, size;
     int *parent_ranks;
 
     _Atomic uint64_t timeout_ms;
@@ -22,18 +23,24 @@ struct coll_group {
     const struct error *unclaimed; /* another failure, which the next wait reports */
     struct flight *flights;        /* that are not settled */
     _Atomic unsigned n_flights;
+    _Atomic uint64_t n_launched;
     struct flight *held_back;
     struct footprint footprint; /* of its pumped flights */
 
     _Atomic unsigned n_replays;       /* captured submissions whose graphs are alive */
     struct lane *_Atomic replay_lane; /* from its first capture on */
 
-    struct household *household;
+    struct question farewell; /* its group.leave */
+
+    struct household *household; /* NULL once it has begun to leave */
     coll_group *house_prev, *house_next;
-    _Atomic pthread_t thread;    /* the last to join or submit */
-    const void *_Atomic device;  /* the context that it last used */
-    _Atomic uint64_t submission; /* the serial of its latest on a stream */
-    coll_group *prev, *next;     /* in the client */
+    _Atomic pthread_t thread;        /* the last to join or submit */
+    const void *_Atomic device;      /* the context that it last used */
+    _Atomic uint64_t submission;     /* the serial of its latest on a stream */
+    uint64_t arrival;                /* its place among the joins of the process */
+    _Atomic unsigned n_stream_waits; /* its operations that hold a stream */
+    _Atomic uint64_t waiting_since;  /* the latest arrival before those */
+    coll_group *prev, *next;         /* in the client */
 };
 
 bool group_check(const coll_group *group, struct error *error);
@@ -48,9 +55,15 @@ void group_unref(coll_group *group);
 /* {"group": ..., "rank": ...} with `more`, which it takes over; NULL if that is. */
 json_t *group_params(const coll_group *group, json_t *more);
 
+/* Like client_ask, but a handle that has been replaced does not act for its successor. */
+json_t *group_ask(coll_group *group, const char *method, json_t *params, struct error *error);
+
 /* A handle for a seat that colld has granted, with the options of `like`. Takes over the seat. */
 coll_group *group_adopt(coll_client *client, json_t *seat, const coll_group *like,
                         struct error *error);
+
+/* The part of coll_group_leave that does not wait. */
+void group_begin_leaving(coll_group *group);
 
 /* The rest is locked. */
 

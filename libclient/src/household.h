@@ -6,7 +6,7 @@
 
 #include "libclient/src/group.h"
 
-/* Locked. A handle of the same client and rank must be of a destroyed group, and loses its seat. */
+/* Locked. Unseats the client's handles that this one replaces, as colld has. */
 bool household_enter(coll_group *group);
 void household_leave(coll_group *group);
 
@@ -19,6 +19,13 @@ enum company {
 /* Whether the operation needs a seat of this process that is not part of its submission and may be
  * using the same context. */
 enum company household_company(const struct task *task);
+
+/* Counts a wait on the operation's stream, or ends that. It is counted before the operation looks
+ * for company, so that of it and a seat that is joining, at least one sees the other. */
+void household_note_wait(struct task *task, bool waits);
+
+/* Fails if a wait in the seat's context was queued without knowing of the seat. */
+bool household_check_in_time(const coll_group *group, struct error *error);
 
 void households_before_fork(void);
 void households_after_fork(bool in_child);

@@ -21,11 +21,14 @@ static bool needs_own_cell(const struct submission *submission, const struct tas
     return task->window || task_has(task, ARRAY_PLAIN) || submission->orders_by_hand;
 }
 
-/* Operations on values fail alone, so they keep apart from those that do not. */
+/* Operations on values fail alone, so they keep apart from those that do not, and publishes from
+ * fetches, which may time out. */
 static bool may_share(const struct submission *submission, const struct task *a,
                       const struct task *b) {
-    return a->group == b->group && a->script == b->script && !b->flight &&
-           task_needs_peers(a) == task_needs_peers(b) && !needs_own_cell(submission, b);
+    bool are_alike =
+        task_needs_peers(a) ? task_needs_peers(b) : a->operation.method == b->operation.method;
+    return are_alike && a->group == b->group && a->script == b->script && !b->flight &&
+           !needs_own_cell(submission, b);
 }
 
 bool submission_form_flights(struct submission *submission, struct error *error) {
@@ -42,7 +45,7 @@ bool submission_form_flights(struct submission *submission, struct error *error)
         if (!flight)
             return error_no_memory(error);
         flight->is_exclusive = is_exclusive;
-        for (struct task *task = first; flight->n_tasks < n; task = task->next) {
+        for (struct task *task = first; task && flight->n_tasks < n; task = task->next) {
             if (task == first || may_share(submission, first, task)) {
                 flight->tasks[flight->n_tasks++] = task;
                 task->flight = flight;
@@ -238,6 +241,16 @@ coll_status draft_submit(struct draft *draft, coll_request **request) {
     struct submission single = {.client = task->group->client, .n_tasks = 1};
     DL_APPEND(single.tasks, task);
     return submit(&single, is_sound, request, error);
+}
+
+void bundle_discard(const coll_client *client) {
+    struct task *task, *next;
+    if (!bundle.depth || bundle.submission.client != client)
+        return;
+    DL_FOREACH_SAFE(bundle.submission.tasks, task, next)
+        task_free(task);
+    error_free(TAKE(bundle.error));
+    bundle.depth = 0;
 }
 
 coll_status coll_bundle_begin(coll_client *client) {

@@ -11,12 +11,14 @@
 /* After this, a rank that only the waiting thread has ever used is not going to come. */
 #define LONELY_NS (3 * SECOND)
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the first argument is a name to declare */
 #define FOR_EACH_LEG(leg, journey) \
     for (struct leg *leg = (journey)->legs; leg < (journey)->legs + (journey)->n_legs; leg++)
 
 #define FOR_EACH_FLIGHT(flight, journey, leg)                                                      \
     for (struct flight *flight = (journey)->submission->flights; flight; flight = flight->sibling) \
         if (flight->script == &(leg)->lane->script)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static struct device *device_of_task(const struct task *task, struct error *error) {
     int ordinal = ANY_DEVICE;
@@ -78,6 +80,8 @@ static bool assign_leg(struct journey *journey, struct task *task, struct error 
     IN_CONTEXT(device->context);
 
     task->group->device = device->context;
+    if (!household_check_in_time(task->group, error))
+        return false;
     FOR_EACH_LEG(leg, journey)
         if (leg->lane->device == device && strcmp(leg->lane->worker, worker) == 0)
             task->script = &leg->lane->script;
@@ -152,12 +156,17 @@ static bool queue_rounds(const struct flight *flight, struct leg *leg, struct er
     return true;
 }
 
-static bool queue_waits(struct journey *journey, struct leg *leg, struct error *error) {
-    struct script *script = &leg->lane->script;
-
+/* Another leg's final wait may need these rounds, so they come before all of those. */
+static bool queue_windows(struct journey *journey, struct leg *leg, struct error *error) {
     FOR_EACH_FLIGHT(flight, journey, leg)
         if (flight->tasks[0]->window && !queue_rounds(flight, leg, error))
             return false;
+    return true;
+}
+
+static bool queue_waits(struct journey *journey, struct leg *leg, struct error *error) {
+    struct script *script = &leg->lane->script;
+
     FOR_EACH_FLIGHT(flight, journey, leg)
         script_wait(script, flight->cell, CELL_FINISHED);
     FOR_EACH_FLIGHT(flight, journey, leg)
@@ -245,6 +254,7 @@ static bool travel(struct journey *journey, struct error *error) {
         is_sound = drive(journey, is_sound, error);
     else
         is_sound = is_sound && on_each_leg(journey, queue_offers, error) &&
+                   on_each_leg(journey, queue_windows, error) &&
                    on_each_leg(journey, queue_waits, error);
     return is_sound && on_each_leg(journey, end_leg, error);
 }
