@@ -21,6 +21,7 @@ struct invocation {
 
 /* Each returns the exit status. */
 int command_status(const struct invocation *invocation);
+int command_nodes(const struct invocation *invocation);
 int command_groups(const struct invocation *invocation);
 int command_group(const struct invocation *invocation);
 int command_bench(const struct invocation *invocation);

@@ -14,19 +14,15 @@ static void print_user(FILE *out, const json_t *uid) {
 }
 
 static const struct column group_columns[] = {
-    {"GROUP", "group"},
-    {"SIZE", "size"},
-    {"MEMBERS", "members"},
-    {"EPOCH", "epoch"},
-    {"BROKEN", "broken"},
-    {"OWNER", "owner", print_user},
-    {0},
+    {"GROUP", "group"},   {"SIZE", "size"},   {"MEMBERS", "members"},         {"EPOCH", "epoch"},
+    {"BROKEN", "broken"}, {"CLASH", "clash"}, {"OWNER", "owner", print_user}, {0},
 };
 
 static const struct column seat_columns[] = {
     {"RANK", "rank"},
     {"TAKEN", "taken"},
     {"EPOCH", "epoch"},
+    {"NODE", "node"},
     {"PID", "pid"},
     {"GPU", "gpu"},
     {"WORKER", "worker"},
@@ -52,6 +48,8 @@ static void print_group(const json_t *group) {
 
     printf("Group    %s\nOwner    ", text_at(group, "group"));
     print_user(stdout, json_object_get(group, "owner"));
+    if (json_is_string(json_object_get(group, "home")))
+        printf("\nHome     %s", text_at(group, "home"));
     printf("\nMembers  %lld of %lld\n", integer_at(group, "members"), integer_at(group, "size"));
     printf("Epoch    %lld%s\n", integer_at(group, "epoch"),
            json_is_true(json_object_get(group, "broken")) ? ", broken" : "");

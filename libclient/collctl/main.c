@@ -16,6 +16,7 @@ struct command {
 
 static const struct command commands[] = {
     {"status", NULL, "Show the node, its GPUs and its communicators", command_status},
+    {"nodes", NULL, "List the nodes of the cluster", command_nodes},
     {"groups", NULL, "List the groups", command_groups},
     {"group", "NAME", "Show a group's seats and what they are waiting for", command_group},
     {"bench", NULL, "Time and check operations, with ranks of its own", command_bench, &bench_argp},

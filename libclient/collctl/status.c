@@ -41,6 +41,7 @@ static void print_counters(const json_t *status) {
     const json_t *values = json_object_get(status, "values");
     const json_t *operations = json_object_get(status, "operations");
     const json_t *batches = json_object_get(status, "batches");
+    const json_t *link = json_object_get(status, "link");
 
     printf("Connections    %lld\n", integer_at(status, "connections"));
     printf("Groups         %lld\n", integer_at(status, "groups"));
@@ -51,8 +52,13 @@ static void print_counters(const json_t *status) {
     printf("Operations     %lld completed, %lld failed (%lld from a ring, %lld replayed)\n",
            integer_at(operations, "completed"), integer_at(operations, "failed"),
            integer_at(operations, "from_ring"), integer_at(operations, "replayed"));
-    printf("Batches        %lld on the host, %lld on one GPU, %lld with NCCL\n",
-           integer_at(batches, "host"), integer_at(batches, "gpu"), integer_at(batches, "nccl"));
+    printf("Batches        %lld on the host, %lld on one GPU, %lld with NCCL, %lld with MPI\n",
+           integer_at(batches, "host"), integer_at(batches, "gpu"), integer_at(batches, "nccl"),
+           integer_at(batches, "mpi"));
+    if (json_is_object(link))
+        printf("Link           sent %lld control messages (%.1f MiB) and %.1f MiB of data\n",
+               integer_at(link, "control_messages"), mebibytes_at(link, "control_bytes"),
+               mebibytes_at(link, "data_bytes"));
 }
 
 static void print_section(const struct column *columns, const json_t *rows) {

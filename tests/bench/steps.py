@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -12,7 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-GRACE_SECONDS = 3
+from cluster import Cluster, ClusterError
+from processes import stop_process_groups
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Case:
     memory: str
     ranks: int
     size: int
+    nodes: int = 1
 
 
 @dataclass
@@ -46,15 +47,7 @@ class Step:
     environment: dict[str, str] = field(default_factory=dict)
     missing: str = ""  # what keeps it from running
     launches: int = 1  # of a set of ranks; the time limit is for each
-
-
-def stop_process_group(process: "subprocess.Popen[bytes]") -> None:
-    """Asks first, so that collctl prints its rows and mpirun takes its ranks along."""
-    for signal_number in (signal.SIGTERM, signal.SIGKILL):
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal_number)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(GRACE_SECONDS)
+    cluster: Cluster | None = None  # that collctl needs in place of the private daemon
 
 
 def json_objects(output: str) -> Iterator[dict[str, Any]]:
@@ -80,13 +73,12 @@ def record(step: Step, output: str) -> None:
                 contender.best_us[case] = min(best, row["time_us"])
 
 
-def run_step(step: Step, timeout: float) -> bool:
+def run_program(step: Step, timeout: float, sockets: list[str]) -> bool:
     """Returns whether the program ended well."""
-    step.contender.attempted.update(step.cases)
     start = time.monotonic()
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         process = subprocess.Popen(
-            step.command,
+            [*step.command, f"--sockets={','.join(sockets)}"] if sockets else step.command,
             env=os.environ | step.environment,
             stdin=subprocess.DEVNULL,
             stdout=output,
@@ -98,7 +90,7 @@ def run_step(step: Step, timeout: float) -> bool:
         except subprocess.TimeoutExpired:
             outcome = "timed out"
         finally:
-            stop_process_group(process)
+            stop_process_groups([process])
             output.seek(0)
             text = output.read()
             record(step, text)
@@ -113,3 +105,17 @@ def run_step(step: Step, timeout: float) -> bool:
     if outcome != "done":
         print(text, file=sys.stderr)
     return outcome == "done"
+
+
+def run_step(step: Step, timeout: float) -> bool:
+    step.contender.attempted.update(step.cases)
+    if not step.cluster:
+        return run_program(step, timeout, [])
+    try:
+        with step.cluster.running() as sockets:
+            if not run_program(step, timeout, sockets):
+                raise ClusterError("the bench failed")
+    except ClusterError as error:
+        print(f"{step.contender.name}: {error}", file=sys.stderr)
+        return False
+    return True

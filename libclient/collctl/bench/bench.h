@@ -17,13 +17,22 @@ struct rows {
     struct row at[];
 };
 
+/* A daemon, and the neighbouring ranks that use it. */
+struct node {
+    struct invocation invocation;
+    json_t *status;
+    size_t first_rank, n_ranks;
+};
+
 struct bench {
     const struct invocation *invocation;
     const struct bench_options *options;
     enum memory memory;
     char group[64];
-    json_t *status;                     /* colld's */
-    const json_t *gpus[TEAM_MAX_RANKS]; /* each rank's entry in it, or NULL */
+    size_t n_nodes;
+    struct node nodes[TEAM_MAX_RANKS];
+    const struct node *node_of[TEAM_MAX_RANKS];
+    const json_t *gpus[TEAM_MAX_RANKS]; /* each rank's entry in its node's status, or NULL */
     struct rows *rows;
 };
 

@@ -49,19 +49,18 @@ static bool append_named_gpus(json_t *chosen, const json_t *gpus, const char *na
     return true;
 }
 
-/* Decides on the memory, and gives neighbouring ranks the same GPU. */
-static bool place_ranks(struct bench *bench) {
+/* Gives neighbouring ranks the same GPU. The first node decides on the memory. */
+static bool place_on_gpus(struct bench *bench, const struct node *node) {
     const struct bench_options *options = bench->options;
-    const json_t *gpus = json_object_get(bench->status, "gpus");
+    const json_t *gpus = json_object_get(node->status, "gpus");
     json_auto_t *chosen = json_array();
 
     if (!options->gpus)
         append_ready_gpus(chosen, gpus);
     else if (!append_named_gpus(chosen, gpus, options->gpus))
         return false;
-    size_t n_gpus = MIN(json_array_size(chosen), options->ranks);
+    size_t n_gpus = MIN(json_array_size(chosen), node->n_ranks);
 
-    bench->memory = options->memory;
     if (bench->memory == MEMORY_DEFAULT)
         bench->memory =
             options->gpus || (n_gpus > 0 && device_is_supported()) ? MEMORY_GPU : MEMORY_HOST;
@@ -71,9 +70,66 @@ static bool place_ranks(struct bench *bench) {
         warnx("colld has no GPU that is ready; try --memory host");
         return false;
     }
-    for (size_t rank = 0; rank < options->ranks; rank++)
-        bench->gpus[rank] = json_array_get(chosen, rank * n_gpus / options->ranks);
+    for (size_t i = 0; i < node->n_ranks; i++)
+        bench->gpus[node->first_rank + i] = json_array_get(chosen, i * n_gpus / node->n_ranks);
     return true;
+}
+
+static bool place_ranks(struct bench *bench) {
+    size_t n_ranks = bench->options->ranks;
+
+    for (size_t rank = 0; rank < n_ranks; rank++) {
+        struct node *node = &bench->nodes[rank * bench->n_nodes / n_ranks];
+        if (node->n_ranks++ == 0)
+            node->first_rank = rank;
+        bench->node_of[rank] = node;
+    }
+    bench->memory = bench->options->memory;
+    for (size_t i = 0; i < bench->n_nodes; i++)
+        if (!place_on_gpus(bench, &bench->nodes[i]))
+            return false;
+    return true;
+}
+
+static bool is_up_in(const json_t *cluster, const char *name) {
+    json_t *node;
+    size_t i;
+
+    json_array_foreach(json_object_get(cluster, "nodes"), i, node)
+        if (strcmp(text_at(node, "name"), name) == 0)
+            return strcmp(text_at(node, "state"), "up") == 0;
+    return false;
+}
+
+/* Ranks of daemons that are apart would only wait for each other until their deadline. */
+static int check_cluster(const struct bench *bench) {
+    const struct node *first = bench->nodes;
+    json_auto_t *cluster = NULL;
+
+    int status = query(&first->invocation, "node.list", NULL, &cluster);
+    for (size_t i = 1; status == EXIT_SUCCESS && i < bench->n_nodes; i++) {
+        if (strcmp(text_at(cluster, "state"), "joined") == 0 &&
+            is_up_in(cluster, text_at(bench->nodes[i].status, "node")))
+            continue;
+        warnx("the daemons at %s and %s are not in one cluster; see collctl nodes",
+              first->invocation.socket, bench->nodes[i].invocation.socket);
+        status = EXIT_REFUSED;
+    }
+    return status;
+}
+
+static int find_nodes(struct bench *bench) {
+    const struct bench_options *options = bench->options;
+    int status = EXIT_SUCCESS;
+
+    bench->n_nodes = MAX(options->n_sockets, 1);
+    for (size_t i = 0; status == EXIT_SUCCESS && i < bench->n_nodes; i++) {
+        struct node *node = &bench->nodes[i];
+        node->invocation.socket =
+            options->n_sockets ? options->sockets[i] : bench->invocation->socket;
+        status = query(&node->invocation, "status", NULL, &node->status);
+    }
+    return status == EXIT_SUCCESS && bench->n_nodes > 1 ? check_cluster(bench) : status;
 }
 
 static void give_up_on_daemon(int signal_number) {
@@ -94,7 +150,7 @@ static void remove_groups(const struct bench *bench) {
 
     signal(SIGALRM, give_up_on_daemon);
     alarm(CLEAN_UP_SECONDS);
-    if (coll_connect(bench->invocation->socket, &client) == COLL_OK) {
+    if (coll_connect(bench->nodes[0].invocation.socket, &client) == COLL_OK) {
         for (int color = 0; color < SPLIT_COLORS; color++) {
             char name[sizeof(bench->group) + 16];
             snprintf(name, sizeof(name), "%s/%d", bench->group, color);
@@ -125,9 +181,10 @@ static int run(struct bench *bench) {
 int command_bench(const struct invocation *invocation) {
     struct bench bench = {invocation, &bench_options};
 
-    int status = query(invocation, "status", NULL, &bench.status);
+    int status = find_nodes(&bench);
     if (status == EXIT_SUCCESS)
         status = place_ranks(&bench) ? run(&bench) : EXIT_REFUSED;
-    json_decref(bench.status);
+    for (size_t i = 0; i < bench.n_nodes; i++)
+        json_decref(bench.nodes[i].status);
     return status;
 }

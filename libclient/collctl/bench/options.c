@@ -24,6 +24,7 @@ enum {
     OPTION_ROOT,
     OPTION_HEIGHT,
     OPTION_WIDTH,
+    OPTION_SOCKETS,
     OPTION_ROUTE,
     OPTION_BUDGET,
     OPTION_TIMEOUT,
@@ -41,6 +42,8 @@ static const struct argp_option options[] = {
     {"width", OPTION_WIDTH, "N", 0, "Elements in a sparse row (default 128)"},
     {.doc = "Where:"},
     {"ranks", 'n', "N", 0, "Processes to start (default 2)"},
+    {"sockets", OPTION_SOCKETS, "LIST", 0,
+     "Daemons of one cluster on this machine to spread the ranks over, in place of --socket"},
     {"memory", 'm', "KIND", 0,
      "gpu, host (from coll_alloc) or malloc (default gpu if colld has one, otherwise host)"},
     {"gpus", 'g', "LIST", 0, "GPUs to spread the ranks over, by name or UUID (default all)"},
@@ -128,9 +131,20 @@ static void parse_sizes(struct argp_state *state, const char *text, struct sizes
                    MAX_SIZES, text);
 }
 
+static void parse_sockets(struct argp_state *state, char *text, struct bench_options *chosen) {
+    for (chosen->n_sockets = 0; text;) {
+        const char *path = strsep(&text, ",");
+        if (!*path || chosen->n_sockets == TEAM_MAX_RANKS)
+            argp_error(state, "--sockets takes 1 to %d paths, separated by commas", TEAM_MAX_RANKS);
+        chosen->sockets[chosen->n_sockets++] = path;
+    }
+}
+
 static void check_together(struct argp_state *state, const struct bench_options *chosen) {
     if (chosen->root >= chosen->ranks)
         argp_error(state, "--root must be below --ranks");
+    if (chosen->n_sockets > chosen->ranks)
+        argp_error(state, "--ranks must be at least the number of --sockets");
     if (chosen->gpus && chosen->memory != MEMORY_GPU && chosen->memory != MEMORY_DEFAULT)
         argp_error(state, "--gpus needs --memory gpu");
 }
@@ -166,6 +180,9 @@ static error_t parse_option(int key, char *text, struct argp_state *state) {
         break;
     case 'n':
         chosen->ranks = parse_number(state, "--ranks", text, 1, TEAM_MAX_RANKS);
+        break;
+    case OPTION_SOCKETS:
+        parse_sockets(state, text, chosen);
         break;
     case 'm':
         chosen->memory = parse_choice(state, "kind of memory", text, memory_name);

@@ -13,6 +13,8 @@ enum memory {
 
 struct bench_options {
     size_t ranks;
+    size_t n_sockets; /* 0 for the one that every command uses */
+    const char *sockets[TEAM_MAX_RANKS];
     uint64_t operations; /* a bit for each entry of bench_operations */
     struct sizes sizes;
     coll_dtype dtype;

@@ -38,7 +38,7 @@ static void take_seat(void *context) {
     };
 
     if (!client) {
-        require_ok(coll_connect(bench->invocation->socket, &client));
+        require_ok(coll_connect(bench->node_of[trial->rank]->invocation.socket, &client));
         require_ok(
             coll_group_join(client, bench->group, trial->rank, trial->ranks, &options, &group));
     }

@@ -47,8 +47,10 @@ void report_heading(const struct bench *bench) {
 
     if (bench->invocation->json)
         return;
-    printf("# colld %s on %s: %zu ranks, %s memory, route %s\n", text_at(bench->status, "version"),
-           text_at(bench->status, "node"), bench->options->ranks, memory_name(bench->memory),
+    printf("# colld %s on ", text_at(bench->nodes[0].status, "version"));
+    for (size_t i = 0; i < bench->n_nodes; i++)
+        printf("%s%s", i > 0 ? ", " : "", text_at(bench->nodes[i].status, "node"));
+    printf(": %zu ranks, %s memory, route %s\n", bench->options->ranks, memory_name(bench->memory),
            route_name(bench->options->route));
     for (size_t rank = 0; rank < bench->options->ranks && bench->gpus[rank]; rank++)
         printf("#   rank %zu on %s: %s\n", rank, text_at(bench->gpus[rank], "name"),
@@ -91,17 +93,19 @@ static json_t *row_to_json(const struct bench_options *options, const struct row
 }
 
 static void print_as_json(const struct bench *bench, bool ok) {
-    json_t *gpus = json_array(), *rows = json_array();
+    json_t *gpus = json_array(), *nodes = json_array(), *rows = json_array();
 
+    for (size_t rank = 0; rank < bench->options->ranks; rank++)
+        json_array_append(nodes, json_object_get(bench->node_of[rank]->status, "node"));
     for (size_t rank = 0; rank < bench->options->ranks && bench->gpus[rank]; rank++)
         json_array_append_new(gpus, json_string(text_at(bench->gpus[rank], "name")));
     for (size_t i = 0; i < bench->rows->n; i++)
         json_array_append_new(rows, row_to_json(bench->options, &bench->rows->at[i]));
 
     json_auto_t *report =
-        json_pack("{sb si ss ss so so}", "ok", ok, "ranks", (int)bench->options->ranks, "memory",
-                  memory_name(bench->memory), "route", route_name(bench->options->route), "gpus",
-                  gpus, "rows", rows);
+        json_pack("{sb si ss ss so so so}", "ok", ok, "ranks", (int)bench->options->ranks, "memory",
+                  memory_name(bench->memory), "route", route_name(bench->options->route), "nodes",
+                  nodes, "gpus", gpus, "rows", rows);
     print_json(report);
 }
 
