@@ -188,7 +188,8 @@ static size_t find_line(struct channel *channel) {
         channel->scanned = newline ? length - 1 : length;
         if (channel->discarding)
             channel->discarding = !newline;
-        else if (!newline && !channel->ended && (channel->is_trusted || length <= MAX_LINE_BYTES + 1))
+        else if (!newline && !channel->ended &&
+                 (channel->is_trusted || length <= MAX_LINE_BYTES + 1))
             return 0;
         else if (!is_blank(text, length))
             return length;
