@@ -120,6 +120,9 @@ static void require_lost_node(struct outcome outcome) {
 
 static void a_killed_daemon_is_unavailable_and_frees_the_streams(void) {
     AUTO_SEAT struct seat *seat = seat_take_own(0);
+    /* Mixed with GPU memory, it would keep the caller inside the call. */
+    if (seat->kinds & 1u << MEMORY_DEVICE)
+        seat->kinds &= ~(1u << MEMORY_MALLOC);
     AUTO_CALL struct call *call = call_new_warm(seat);
     if (seat->rank != 0)
         call_start(call);

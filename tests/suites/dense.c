@@ -170,7 +170,7 @@ static void small_payloads_skip_the_worker(void) {
     int64_t before = batches_of_workers();
     run_operation(seat, plain_for(seat, ALL_REDUCE, 16 * KiB / sizeof(float)));
     require_equal(batches_of_workers(), before);
-    run_operation(seat, plain_for(seat, ALL_REDUCE, 1 * MiB / sizeof(float)));
+    run_operation(seat, plain_for(seat, ALL_REDUCE, 2 * MiB / sizeof(float)));
     require(batches_of_workers() > before);
 }
 

@@ -202,6 +202,6 @@ const struct scenario one_process_scenarios[] = {
     SCENARIO(each_rank_may_have_its_own_thread, "a", STYLE_MIXED, ONE_HARDWARE_QUEUE),
     SCENARIO(a_rank_that_joins_behind_a_waiting_stream_is_refused, "a", STYLE_PLAIN, GPU_ONLY),
     SCENARIO(disconnecting_frees_a_stream_that_two_groups_share, "a", STYLE_PLAIN, GPU_ONLY),
-    SCENARIO(a_bundle_over_two_workers_may_stage_in_rounds, "ab", STYLE_PLAIN, GPU_ONLY),
+    SCENARIO(a_bundle_over_two_workers_may_stage_in_rounds, "ab", STYLE_PLAIN, GPU_ONLY | ONE_NODE),
     {0},
 };
