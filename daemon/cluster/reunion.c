@@ -12,6 +12,14 @@
 static json_t *snapshots; /* for each node, a list of its groups */
 static uint32_t n_complete;
 
+static json_t *describe_breaks(const struct group *group) {
+    json_t *breaks = json_array();
+    for (const struct epoch *epoch = group->epochs; epoch; epoch = epoch->next)
+        if (epoch->error)
+            json_array_append_new(breaks, error_to_json(epoch->error));
+    return breaks;
+}
+
 static json_t *describe_group(const struct group *group) {
     json_t *seats = json_array(), *members = json_array();
 
@@ -31,6 +39,7 @@ static json_t *describe_group(const struct group *group) {
                   group->last_error ? error_to_json(group->last_error) : NULL, "parent_id",
                   json_uint(group->parent_id), "has_values", values_are_held(group), "seats", seats,
                   "members", members);
+    json_object_set_new(json, "breaks", describe_breaks(group));
     group_describe_parent(group, json);
     return json;
 }
@@ -106,6 +115,22 @@ static bool merge_members(uint32_t node, const json_t *json) {
     return true;
 }
 
+/* An epoch that has broken on one node is broken on all. */
+static bool merge_breaks(uint32_t node, const json_t *json) {
+    struct group *group = group_by_id(json_member_uint(json, "id"));
+    struct error error;
+    json_t *entry;
+    size_t i;
+
+    json_array_foreach(json_object_get(json, "breaks"), i, entry) {
+        error_from_json(&error, entry);
+        struct epoch *epoch = epoch_find(group, error.epoch);
+        if (epoch)
+            epoch_fail(epoch, &error);
+    }
+    return true;
+}
+
 static bool merge_all(bool (*merge)(uint32_t node, const json_t *json)) {
     json_t *list, *json;
     size_t node, i;
@@ -153,7 +178,7 @@ static void form(void) {
     size_t i;
 
     ledger_begin();
-    if (!merge_all(merge_group) || !merge_all(merge_members)) {
+    if (!merge_all(merge_group) || !merge_all(merge_members) || !merge_all(merge_breaks)) {
         cluster_give_up("it has run out of memory");
         return;
     }

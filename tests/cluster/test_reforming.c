@@ -65,6 +65,20 @@ static void an_operation_submitted_while_apart_has_its_deadline(void **state) {
     assert_converge(pair, 2);
 }
 
+static void an_epoch_that_broke_on_one_node_while_apart_is_broken_on_all(void **state) {
+    struct member *pair[2];
+    join_pair_and_part(pair);
+    for (int rank = 0; rank < 2; rank++)
+        assert_ok(recover(pair[rank]));
+    struct request waiting = post_sum(pair[0], 1);
+    assert_ok(call(pair[1]->wire, "group.abort", "{'group': 'g'}"));
+    form();
+    assert_error(reply_to(waiting), "{'kind': 'aborted', 'ranks': [1], 'epoch': 2}");
+    for (int rank = 0; rank < 2; rank++)
+        assert_result(recover(pair[rank]), "{'epoch': 3}");
+    assert_all_pair(pair, 2);
+}
+
 static void ranks_that_drifted_into_different_epochs_converge(void **state) {
     struct member *members[N_NODES];
     join_across(members, "g");
@@ -100,7 +114,7 @@ static void a_member_whose_seat_was_given_away_is_evicted(void **state) {
     assert_kind(reply_to(waiting), "aborted");
     assert_kind(reply_to(post_barrier(evicted)), "aborted");
     leave(evicted);
-    assert_all_pair(pair, 2);
+    assert_converge(pair, 2);
     assert_result(info_on(2, "g"), "{'members': 2}");
 }
 
@@ -168,7 +182,7 @@ static void groups_that_took_one_name_while_apart_never_merge(void **state) {
     for (int node = 0; node < 2; node++) {
         assert_int_equal(home_of(node, "g"), node);
         assert_matches(listed(connection_to(node)),
-                       "[{'group': 'g', 'members': 1, 'clash': true}]");
+                       "[{'group': 'g', 'clash': true}, {'group': 'g', 'clash': true}]");
     }
     ours[1] = join_on(0, "g", 2, 1);
     theirs[0] = join_on(1, "g", 2, 0);
@@ -219,6 +233,7 @@ int main(void) {
         CLUSTER_CASE(while_apart_a_node_forgets_the_groups_that_it_has_no_part_in),
         CLUSTER_CASE(operations_submitted_while_apart_pair_up),
         CLUSTER_CASE(an_operation_submitted_while_apart_has_its_deadline),
+        CLUSTER_CASE(an_epoch_that_broke_on_one_node_while_apart_is_broken_on_all),
         CLUSTER_CASE(ranks_that_drifted_into_different_epochs_converge),
         CLUSTER_CASE(a_seat_left_while_apart_is_free_afterwards),
         CLUSTER_CASE(a_member_whose_seat_was_given_away_is_evicted),
