@@ -91,8 +91,8 @@ static void assert_survivors_are_told(struct scene *scene) {
 }
 
 static void assert_is_alone(int node) {
+    assert_spreads(ask(node, "node.list", "{}"), "{'result': {'state': 'alone'}}");
     json_t *reply = ask(node, "node.list", "{}");
-    assert_result(reply, "{'state': 'alone'}");
     for (int other = 0; other < N_NODES; other++)
         assert_matches(json_array_get(json_at(reply, "result.nodes"), other),
                        "{'name': 'node%d', 'state': '%s'}", other, other == node ? "up" : "lost");
@@ -127,7 +127,7 @@ void assert_cluster_outlives(const struct loss *loss) {
     print_message("             all were told within %" PRId64 " ms\n", now_ms() - start);
     assert_ok(reply_to(joining));
     assert_ok(call(newcomer, "barrier", "{'group': 'new'}"));
-    assert_true(cluster_await_mpirun(&cluster, FORMING_TIMEOUT_MS) >= 0);
+    assert_true(loss->holds_mpirun || cluster_await_mpirun(&cluster, FORMING_TIMEOUT_MS) >= 0);
     for (int rank = 0; rank < 2; rank++)
         assert_is_alone(scene.survivors[rank]);
 
@@ -137,6 +137,8 @@ void assert_cluster_outlives(const struct loss *loss) {
     }
     work_locally(&scene);
 
+    if (loss->holds_mpirun)
+        assert_is_alone(loss->node);
     if (loss->mend)
         loss->mend(loss->node);
     form();

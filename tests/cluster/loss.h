@@ -8,6 +8,7 @@ struct loss {
     void (*cause)(int node);
     void (*mend)(int node); /* NULL if restarting what has died is enough */
     bool ends_daemon;
+    bool holds_mpirun; /* which waits for a host that it cannot reach */
     bool is_anonymous; /* nobody can tell which node failed */
 };
 

@@ -134,7 +134,7 @@ static void a_second_link_is_refused_and_disturbs_nothing(void **state) {
 
 static void another_user_may_not_attach_as_a_link(void **state) {
     add_nodes(1, HOST_ONLY_CONFIG);
-    assert_kind(call(stranger_to(0), "link.attach", "{'nodes': [], 'position': 0}"), "denied");
+    assert_kind(call(stranger_to(0), "link.attach", "{'nodes': [{}], 'position': 0}"), "denied");
     assert_result(ask(0, "node.list", "{}"), "{'state': 'alone'}");
 }
 
@@ -208,6 +208,9 @@ static void world_is_replaced_when_other_nodes_join(void **state) {
     members[0] = join_on(0, "world", 1, 0);
     for (int size = 2; size <= N_NODES; size++) {
         add_nodes(size, HOST_ONLY_CONFIG);
+        part();
+        for (int node = 0; node < size - 1; node++)
+            assert_ok(recover(members[node]));
         form();
         for (int node = 0; node < size - 1; node++)
             assert_kind(reply_to(post_barrier(members[node])), "aborted");

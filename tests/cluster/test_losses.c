@@ -40,8 +40,9 @@ static void continue_daemon(int node) {
     send_signal(cluster.nodes[node]->pid, SIGCONT);
 }
 
+/* mpirun ends the other links without telling them why. */
 static void a_link_is_killed(void **state) {
-    assert_cluster_outlives(&(struct loss){1, kill_link});
+    assert_cluster_outlives(&(struct loss){1, kill_link, .is_anonymous = true});
 }
 
 static void a_link_is_stopped(void **state) {

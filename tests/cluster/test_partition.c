@@ -34,7 +34,7 @@ static void assert_outlives_cutting_off(int node) {
         plug_in(i);
     }
     form();
-    assert_cluster_outlives(&(struct loss){node, cut_off, plug_in});
+    assert_cluster_outlives(&(struct loss){node, cut_off, plug_in, .holds_mpirun = true});
 }
 
 static void the_first_node_is_cut_off(void **state) {

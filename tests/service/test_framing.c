@@ -176,7 +176,7 @@ static void a_batch_gets_one_array_without_its_notifications(void **state) {
               "{'jsonrpc': '2.0', 'id': 2, 'method': 'all_deduce'}");
     json_t *replies = next_line(wire);
     assert_int_equal(json_array_size(replies), 3);
-    assert_result(entry_with_id(replies, "1"), "{'groups': 1}");
+    assert_result(entry_with_id(replies, "1"), "{'groups': 2}");
     assert_rejected(entry_with_id(replies, "2"), -32601);
     assert_rejected(entry_with_id(replies, "null"), -32600);
 }

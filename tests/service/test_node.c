@@ -121,7 +121,7 @@ static void status_counts_operations_per_rank(void **state) {
     hang_up(members[2]->wire);
     assert_kind(reply_to(post_barrier(members[0])), "peer_lost");
     assert_result(call(members[0]->wire, "status", "{}"),
-                  "{'connections': 2, 'groups': 1, 'batches': {'host': 1},"
+                  "{'connections': 2, 'groups': 2, 'batches': {'host': 1},"
                   " 'operations': {'completed': 3, 'failed': 1}}");
 }
 
@@ -163,7 +163,7 @@ static void the_configuration_names_socket_node_and_threads(void **state) {
 static void the_command_line_overrides_the_configuration(void **state) {
     const char *ignored = private_path("ignored");
     restart_with(text("{'socket': '%s', 'node': 'ignored', 'gpus': []}", ignored));
-    assert_result(status_at(colld->socket), "{'node': 'test'}");
+    assert_result(status_at(colld->socket), "{'node': 'node0'}");
 }
 
 static void the_configuration_sets_the_default_deadline(void **state) {

@@ -136,7 +136,8 @@ static void worker_names_are_unique_and_can_be_looked_up_both_ways(void **state)
 
 static void info_shows_who_waits_for_whom(void **state) {
     struct member *member = join_with(3, 0, ", 'job': 'j', 'worker': 'w'");
-    join_with(3, 2, ", 'job': 'j'");
+    struct member *idle = join_with(3, 2, ", 'job': 'j'");
+    assert_result(group_info(idle->wire), "{'seats': [{}, {}, {'pending': 0}]}");
     post_sum(member, 1);
     post_barrier(member);
     assert_result(group_info(member->wire),
@@ -145,7 +146,7 @@ static void info_shows_who_waits_for_whom(void **state) {
                   "{'rank': 0, 'taken': true, 'epoch': 1, 'pid': %d, 'completed': 0, 'pending': 2,"
                   " 'job': 'j', 'worker': 'w', 'operation': 'all_reduce', 'waiting_for': [1, 2]},"
                   "{'rank': 1, 'taken': false, 'pid': null},"
-                  "{'rank': 2, 'taken': true, 'pending': 0, 'worker': null, 'operation': null}]}",
+                  "{'rank': 2, 'taken': true, 'worker': null, 'operation': null}]}",
                   getpid());
 }
 

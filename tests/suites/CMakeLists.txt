@@ -24,12 +24,10 @@ foreach(memory host gpu)
   endforeach()
 endforeach()
 
-# A cluster is slow to start, so its suites run together.
-foreach(placement host-interleaved host-blocked host-uneven)
-  add_scenarios(all host ${placement} ${host_suites})
-endforeach()
-foreach(placement gpu-pair gpu-lopsided gpu-mixed)
-  add_scenarios(data gpu ${placement} dense sparse values)
-  add_scenarios(order gpu ${placement} order bundles requests one_process graphs)
-  add_scenarios(faults gpu ${placement} buffers errors deaths)
+# A cluster is slow to start, so its suites run several at a time.
+foreach(placement host-interleaved host-blocked host-uneven gpu-pair gpu-lopsided gpu-mixed)
+  string(REGEX MATCH "^[a-z]+" memory ${placement})
+  add_scenarios(data ${memory} ${placement} dense sparse values)
+  add_scenarios(order ${memory} ${placement} order bundles requests one_process graphs)
+  add_scenarios(faults ${memory} ${placement} buffers errors deaths)
 endforeach()

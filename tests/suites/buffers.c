@@ -187,6 +187,6 @@ const struct scenario buffers_scenarios[] = {
     SCENARIO(a_new_allocation_at_an_old_address_is_not_the_old_one, "aa", STYLE_PLAIN),
     SCENARIO(vmm_ranges_may_span_several_allocations, "aa", STYLE_NO_COPY),
     SCENARIO(vmm_ranges_may_span_several_allocations, "aa", STYLE_BARE, GPU_ONLY),
-    SCENARIO(counts_and_offsets_are_64_bit, "aa", STYLE_PLAIN, HUGE_PAYLOAD),
+    SCENARIO(counts_and_offsets_are_64_bit, "aa", STYLE_PLAIN, SLOW),
     {0},
 };

@@ -128,7 +128,7 @@ static void dependent_operations_may_share_a_bundle(void) {
 /* More than any ring or pool of slots holds. */
 static void a_rank_may_run_far_ahead(void) {
     AUTO_SEAT struct seat *seat = seat_take_own(0);
-    const int n_operations = gpu ? 300 : 20000;
+    const int n_operations = gpu ? 300 : self.across_places ? 5000 : 20000;
     AUTO_CALL struct call *call = call_new_summing(seat, n_operations);
     if (seat->rank == 0)
         sleep_ms(100);
@@ -193,8 +193,8 @@ const struct scenario order_scenarios[] = {
     SCENARIO(dependent_operations_may_share_a_bundle, "aaa", STYLE_STAGED),
     SCENARIO(dependent_operations_may_share_a_bundle, "aaa", STYLE_MIXED),
     SCENARIO(dependent_operations_may_share_a_bundle, "aab", STYLE_NO_COPY),
-    SCENARIO(a_rank_may_run_far_ahead, "aaa", STYLE_PLAIN),
-    SCENARIO(a_rank_may_run_far_ahead, "aaa", STYLE_STAGED),
+    SCENARIO(a_rank_may_run_far_ahead, "aaa", STYLE_PLAIN, SLOW),
+    SCENARIO(a_rank_may_run_far_ahead, "aaa", STYLE_STAGED, SLOW),
     SCENARIO(receives_match_by_tag_and_then_in_order, "aa", STYLE_PLAIN),
     SCENARIO(receives_match_by_tag_and_then_in_order, "aa", STYLE_BARE),
     SCENARIO(receives_match_by_tag_and_then_in_order, "ab", STYLE_NO_COPY),

@@ -8,11 +8,11 @@
 
 const struct placement placements[] = {
     {"host"},
-    {"host-interleaved", false, {"0", "1", "2"}, "01201201", .takes_huge = true},
+    {"host-interleaved", false, {"0", "1", "2"}, "01201201", .takes_slow = true},
     {"host-blocked", false, {"0", "1", "2"}, "00111222"},
     {"host-uneven", false, {"0", "1", "2"}, "21110111"},
     {"gpu", true},
-    {"gpu-pair", true, {"a", "b"}, "abababab", .takes_huge = true},
+    {"gpu-pair", true, {"a", "b"}, "abababab", .takes_slow = true},
     {"gpu-lopsided", true, {"ab", "c"}, "acbacbba"},
     {"gpu-mixed", true, {"a", "b", "2"}, "a2ba2b22"},
     {0},
@@ -56,7 +56,7 @@ bool placement_apply(const struct placement *placement, const struct scenario *s
     if (!placement->processes)
         return !(scenario->flags & SEVERAL_NODES) &&
                (placement->on_gpu || strspn(places, "a") == n_processes);
-    if (scenario->flags & ONE_NODE || (scenario->flags & HUGE_PAYLOAD && !placement->takes_huge))
+    if (scenario->flags & ONE_NODE || (scenario->flags & SLOW && !placement->takes_slow))
         return false;
     /* On another GPU the group would need another communicator. */
     if (scenario->flags & LAST_REPLACES && placement->on_gpu)

@@ -11,7 +11,7 @@ struct placement {
     /* The rest is left out for a single node, where each scenario names its own places. */
     const char *nodes[MAX_TEST_NODES]; /* the places of each */
     const char *processes;             /* the place of each; on GPUs, "a" comes first */
-    bool takes_huge;
+    bool takes_slow;
 };
 
 extern const struct placement placements[]; /* ends with one that has no name */

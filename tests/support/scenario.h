@@ -25,7 +25,7 @@ enum scenario_flag {
     ONE_NODE = 1 << 4,
     SEVERAL_NODES = 1 << 5,
     LAST_REPLACES = 1 << 6, /* the last process takes over from the one before it */
-    HUGE_PAYLOAD = 1 << 7   /* too slow to repeat in every placement */
+    SLOW = 1 << 7           /* and so not repeated in every placement */
 };
 
 struct scenario {
