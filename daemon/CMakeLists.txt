@@ -4,8 +4,9 @@ add_subdirectory(link)
 add_library(plan STATIC plan/plan.c plan/steps.c)
 target_link_libraries(plan PUBLIC protocol)
 
-add_executable(colld
-  log.c
+# Apart from main(), so that fuzz targets can drive it.
+add_library(service STATIC
+  log.c reserve.c user.c
   cluster/ballot.c cluster/catalogue.c cluster/cluster.c cluster/joint.c cluster/ledger.c
   cluster/places.c cluster/proxy.c cluster/relay.c cluster/reunion.c cluster/span.c
   groups/epoch.c groups/group.c groups/holder.c groups/member.c groups/request.c groups/value.c
@@ -15,9 +16,12 @@ add_executable(colld
   run/batch.c run/buffer.c run/chore.c run/communicator.c run/job.c run/scheduler.c run/spawn.c
   run/worker.c
   service/buffer_commands.c service/call.c service/changes.c service/config.c service/connection.c
-  service/dispatch.c service/group_commands.c service/listener.c service/loop.c service/main.c
+  service/dispatch.c service/group_commands.c service/listener.c service/loop.c
   service/node_commands.c service/operation_commands.c service/reply.c service/ring.c)
-target_link_libraries(colld PRIVATE combine plan ipc PkgConfig::SYSTEMD)
+target_link_libraries(service PUBLIC combine plan ipc PkgConfig::SYSTEMD)
+
+add_executable(colld service/main.c)
+target_link_libraries(colld PRIVATE service)
 
 if(COLLD_HAVE_GPU)
   add_executable(colld-gpu log.c gpu/exchange.c gpu/main.c gpu/memory.c)

@@ -4,6 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "protocol/util.h"
+
 void log_line(int level, const char *format, ...) {
     char text[2048];
     va_list arguments;
@@ -12,9 +14,7 @@ void log_line(int level, const char *format, ...) {
     va_end(arguments);
 
     /* Messages quote clients, who must not be able to forge lines or steer a terminal. */
-    for (char *c = text; *c; c++)
-        if ((unsigned char)*c < ' ' || *c == 0x7f)
-            *c = '?';
+    text_defuse(text);
     const char *label = level <= LOG_ERR ? "error: " : level == LOG_WARNING ? "warning: " : "";
     if (getenv("JOURNAL_STREAM"))
         fprintf(stderr, "<%d>%s\n", level, text);

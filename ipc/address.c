@@ -6,6 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "ipc/peer.h"
+
 void address_default(struct sockaddr_un *address) {
     const char *runtime = secure_getenv("XDG_RUNTIME_DIR");
     char *path = address->sun_path;
@@ -27,7 +29,7 @@ bool address_from_path(struct sockaddr_un *address, const char *path, struct err
     return true;
 }
 
-static int connect_to(const struct sockaddr_un *address, struct error *error) {
+int address_reach(const struct sockaddr_un *address, struct error *error) {
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0) {
         error_from_errno(error, "create a socket");
@@ -41,12 +43,25 @@ static int connect_to(const struct sockaddr_un *address, struct error *error) {
     return -1;
 }
 
-/* Anyone can create a folder in /tmp, and a daemon is handed all of a client's memory. */
-static bool is_trusted(int fd) {
-    struct ucred peer;
-    socklen_t size = sizeof(peer);
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-           (peer.uid == geteuid() || peer.uid == 0);
+/* A daemon is handed all of a client's memory, and anyone can create a socket in /tmp. Only root
+ * can arrange for the system's. */
+static int connect_to_trusted(const struct sockaddr_un *address, struct error *error) {
+    const char *allowed = secure_getenv("COLLD_TRUST_UID");
+    int fd = address_reach(address, error);
+    struct ucred peer = {.uid = (uid_t)-1};
+    char uid[16];
+
+    if (fd < 0 || strcmp(address->sun_path, SYSTEM_SOCKET) == 0)
+        return fd;
+    peer_credentials(fd, &peer);
+    snprintf(uid, sizeof(uid), "%u", peer.uid);
+    if (peer.uid == geteuid() || peer.uid == 0 || (allowed && strcmp(allowed, uid) == 0))
+        return fd;
+    close(fd);
+    error_set(error, ERROR_DENIED,
+              "the daemon at %s belongs to another user; if you trust them, set COLLD_TRUST_UID=%s",
+              address->sun_path, uid);
+    return -1;
 }
 
 int address_connect(const char *path, struct error *error) {
@@ -55,19 +70,11 @@ int address_connect(const char *path, struct error *error) {
     if (!path)
         path = secure_getenv("COLLD_SOCKET");
     if (path && *path)
-        return address_from_path(&address, path, error) ? connect_to(&address, error) : -1;
+        return address_from_path(&address, path, error) ? connect_to_trusted(&address, error) : -1;
 
     address_default(&address);
-    int fd = connect_to(&address, error);
-    if (geteuid() == 0 || (fd >= 0 && is_trusted(fd)))
+    int fd = connect_to_trusted(&address, error);
+    if (fd >= 0 || geteuid() == 0 || (access(SYSTEM_SOCKET, F_OK) < 0 && errno == ENOENT))
         return fd;
-    if (fd >= 0) {
-        close(fd);
-        error_set(error, ERROR_DENIED, "the daemon at %s belongs to another user",
-                  address.sun_path);
-        return -1;
-    }
-    return access(SYSTEM_SOCKET, F_OK) < 0 && errno == ENOENT
-               ? -1
-               : address_connect(SYSTEM_SOCKET, error);
+    return address_connect(SYSTEM_SOCKET, error);
 }

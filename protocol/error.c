@@ -68,6 +68,7 @@ bool error_set(struct error *error, enum error_kind kind, const char *format, ..
     va_start(arguments, format);
     vsnprintf(error->message, sizeof(error->message), format, arguments);
     va_end(arguments);
+    text_defuse(error->message); /* it may quote one client to another, or to a terminal */
     return false;
 }
 

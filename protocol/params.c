@@ -42,11 +42,9 @@ static bool decode_string(const struct field *field, json_t *json, void *out, st
 
 bool name_is_valid(const char *name) {
     size_t length = strlen(name);
-    for (const unsigned char *c = (const unsigned char *)name; *c; c++) {
-        bool c1_control = c[0] == 0xc2 && c[1] >= 0x80 && c[1] <= 0x9f;
-        if (*c < ' ' || *c == 0x7f || c1_control)
+    for (const char *c = name; *c; c++)
+        if (text_control_length(c))
             return false;
-    }
     return length >= 1 && length <= MAX_NAME_BYTES;
 }
 

@@ -40,6 +40,7 @@ extern const char *const memory_names[];
     X(JOB, job, NAME, 0, 0)                             \
     X(KEY, key, INT, INT32_MIN, INT32_MAX)              \
     X(KIND, kind, CHOICE, 0, error_kind_names)          \
+    X(LIMITS, limits, OBJECT, 0, 0)                     \
     X(MEMORY, memory, CHOICE, 0, memory_names)          \
     X(METHOD, method, STRING, 0, 0)                     \
     X(MIN_VERSION, min_version, UINT, 0, INT64_MAX)     \
@@ -49,6 +50,7 @@ extern const char *const memory_names[];
     X(OFFSET, offset, UINT, 0, MAX_BYTES)               \
     X(OP, op, CHOICE, 0, op_names)                      \
     X(OPS, ops, ARRAY, 0, MAX_BUNDLE_OPS)               \
+    X(OWNER, owner, UINT, 0, UINT32_MAX - 1)            \
     X(PARAMS, params, OBJECT, 0, 0)                     \
     X(PEER, peer, UINT, 0, MAX_RANKS - 1)               \
     X(POSITION, position, UINT, 0, MAX_NODES - 1)       \
@@ -64,10 +66,12 @@ extern const char *const memory_names[];
     X(SEND, send, OBJECT, 0, 0)                         \
     X(SEND_COUNTS, send_counts, ARRAY, 0, MAX_RANKS)    \
     X(SEND_ROWS, send_rows, OBJECT, 0, 0)               \
+    X(SHARE, share, UINT, 0, UINT32_MAX - 1)            \
     X(SIZE, size, UINT, 1, MAX_BYTES)                   \
     X(SIZES, sizes, ARRAY, 1, MAX_LINE_FDS)             \
     X(SLOT, slot, UINT, 0, INT32_MAX)                   \
     X(SOCKET, socket, STRING, 0, 0)                     \
+    X(SOCKET_GROUP, socket_group, NAME, 0, 0)           \
     X(STORAGE_BYTES, storage_bytes, UINT, 0, MAX_BYTES) \
     X(TAG, tag, UINT, 0, INT32_MAX)                     \
     X(TIMEOUT_MS, timeout_ms, UINT, 1, MAX_TIMEOUT_MS)  \

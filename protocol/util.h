@@ -40,3 +40,17 @@ static inline uint64_t hash_data(uint64_t seed, const void *data, size_t size) {
         hash = (hash ^ ((const unsigned char *)data)[i]) * UINT64_C(0x100000001b3);
     return hash;
 }
+
+/* The bytes of the control character that UTF-8 text starts with, or 0. */
+static inline size_t text_control_length(const char *text) {
+    const unsigned char *c = (const unsigned char *)text;
+    if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] <= 0x9f)
+        return 2;
+    return *c && (*c < ' ' || *c == 0x7f);
+}
+
+static inline void text_defuse(char *text) {
+    for (; *text; text++)
+        for (size_t n = text_control_length(text); n; n--)
+            text[n - 1] = '?';
+}

@@ -1,6 +1,5 @@
 #include "daemon/cluster/ballot.h"
 
-#include <uthash.h>
 #include <utlist.h>
 
 #include "daemon/cluster/joint.h"

@@ -2,6 +2,8 @@
 
 #include <utlist.h>
 
+#include "daemon/reserve.h"
+
 #define SEQUENCER 0
 
 /* An entry, or in `order` only the place of one. */
@@ -28,9 +30,7 @@ uint64_t ledger_position(void) {
 }
 
 static void item_add(struct item **list, uint32_t origin, json_t *entry, void *context) {
-    struct item *item = malloc(sizeof(*item));
-    if (!item) /* a seat or a client would be left waiting for ever */
-        abort();
+    struct item *item = reserve_malloc(sizeof(*item));
     *item = (struct item){.origin = origin, .entry = entry, .context = context};
     DL_APPEND(*list, item);
 }

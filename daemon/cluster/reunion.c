@@ -1,6 +1,7 @@
 #include "daemon/cluster/reunion.h"
 
 #include <stdio.h>
+#include <unistd.h>
 #include <utlist.h>
 
 #include "daemon/cluster/catalogue.h"
@@ -33,8 +34,9 @@ static json_t *describe_group(const struct group *group) {
     }
     json_t *json =
         json_pack("{so ss si so ss so so sb so* so sb so so}", "id", json_uint(group->id), "group",
-                  group->name, "size", group->size, "owner", json_uint(group->owner), "home",
-                  group->home, "latest", json_uint(group->latest_epoch), "broken",
+                  group->name, "size", group->size, "owner",
+                  json_pack("[o o]", json_uint(group->owner.uid), json_uint(group->owner.share)),
+                  "home", group->home, "latest", json_uint(group->latest_epoch), "broken",
                   json_uint(group->broken_epoch), "disturbed", group->disturbed, "error",
                   group->last_error ? error_to_json(group->last_error) : NULL, "parent_id",
                   json_uint(group->parent_id), "has_values", values_are_held(group), "seats", seats,
@@ -50,9 +52,12 @@ static struct group *adopt_group(const json_t *json) {
     uint32_t ranks[MAX_RANKS];
     struct error error;
 
-    struct group *group =
-        group_new(json_member_string(json, "group"), json_member_uint(json, "id"), size,
-                  (uid_t)json_member_uint(json, "owner"), cluster.self, &error);
+    json_t *ids = json_object_get(json, "owner");
+    struct ownership owner = {(uid_t)json_element_uint(ids, 0), (gid_t)json_element_uint(ids, 1)};
+    if (world_is_named(json_member_string(json, "group")))
+        return world_of(owner.uid, &error);
+    struct group *group = group_new(json_member_string(json, "group"), json_member_uint(json, "id"),
+                                    size, owner, cluster.self, &error);
     for (size_t i = 0; i < json_array_size(parent_ranks); i++)
         ranks[i] = (uint32_t)json_element_uint(parent_ranks, i);
     return group && (!parent_ranks || group_set_parent(group, json_member_uint(json, "parent_id"),
@@ -153,7 +158,7 @@ static bool gives_way(const struct group *group) {
 static void settle(struct group *group) {
     struct error cause;
 
-    if (gives_way(group)) {
+    if (group_clashes(group) && gives_way(group)) {
         error_set(&cause, ERROR_ABORTED, "group \"%s\" has given way to another node's",
                   group->name);
         group_destroy(group, &cause);
@@ -205,14 +210,12 @@ void on_snapshots_end_message(uint32_t from, json_t *message) {
 }
 
 void reunion_begin(void) {
-    struct error error;
-
     n_complete = 0;
     snapshots = json_array();
     for (uint32_t node = 0; node < cluster.n_nodes; node++)
         json_array_append_new(snapshots, json_array());
-    if (!world_renew(&error))
-        cluster_give_up(error.message);
+    world_renew();
+    world_of(geteuid(), &(struct error){0});
     for (struct group *group = groups; group; group = group->hh.next) {
         json_t *json = describe_group(group);
         group_forget_nodes(group);
@@ -293,7 +296,7 @@ void reunion_part(const struct error *cause, uint32_t lost_node) {
 json_t *reunion_clashes(void) {
     json_t *names = json_array();
     for (const struct group *group = groups; group; group = group->hh.next)
-        if (group->namesake && group_namesakes(group->name) == group)
+        if (group_clashes(group) && group_namesakes(group->name) == group)
             json_array_append_new(names, json_string(group->name));
     return names;
 }

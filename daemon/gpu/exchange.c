@@ -51,6 +51,7 @@ void exchange_abort_doomed(bool all) {
     size_t n = 0;
 
     do {
+        atomic_fetch_add_explicit(&device.mailbox->pulse, 1, memory_order_relaxed);
         for (size_t i = 0; i < MAX_COMMUNICATORS; i++)
             if (slots[i].handle && (all || is_doomed(i)) &&
                 pthread_create(&threads[n], NULL, abort_communicator, slots[i].handle) == 0) {

@@ -12,7 +12,7 @@
 
 #define WORKER_SOCKET_FD 3 /* the next one is the lifeline, which it only keeps open */
 
-#define MAILBOX_BATCHES 4
+#define MAILBOX_BATCHES 12
 #define MAX_COMMUNICATORS 32
 
 struct mailbox {
@@ -21,6 +21,7 @@ struct mailbox {
     alignas(64) _Atomic uint32_t posted;
     alignas(64) _Atomic uint32_t worker_asleep;
     _Atomic uint64_t launches;
+    _Atomic uint64_t pulse; /* rises whenever it looks for work or waits where it can still abort */
 
     /* Communicators up to this id are to be aborted. It bypasses the order, since the worker may be
      * waiting for a peer that is gone. */

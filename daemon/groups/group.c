@@ -9,6 +9,7 @@
 #include "daemon/groups/epoch.h"
 #include "daemon/groups/member.h"
 #include "daemon/groups/value.h"
+#include "daemon/groups/world.h"
 #include "daemon/log.h"
 
 struct group *groups;
@@ -22,6 +23,8 @@ struct group *group_ref(struct group *group) {
 void group_unref(struct group *group) {
     if (!group || --group->refs)
         return;
+    for (size_t i = 0; i < ARRAY_LENGTH(group->charges); i++)
+        charge_refund(&group->charges[i]);
     error_free(group->last_error);
     free(group->parent_ranks);
     free(group->parent_name);
@@ -63,18 +66,38 @@ struct group *group_lookup(const char *name, uint32_t node) {
     return group;
 }
 
-bool group_admits(const struct group *group, uid_t uid) {
-    return uid == group->owner || uid == 0 || group->is_built_in;
+bool group_clashes(const struct group *group) {
+    return !group->is_built_in && group_namesakes(group->name)->namesake;
 }
 
-struct group *group_find(const char *name, uint32_t node, uid_t uid, struct error *error) {
+bool identity_is_in(struct identity identity, gid_t gid) {
+    for (size_t i = 0; i < json_array_size(identity.gids); i++)
+        if (json_element_uint(identity.gids, i) == gid)
+            return true;
+    return false;
+}
+
+bool group_admits(const struct group *group, struct identity identity) {
+    return identity.uid == group->owner.uid || identity.uid == 0 ||
+           identity_is_in(identity, group->owner.share);
+}
+
+bool groups_have_room(uid_t owner, uint64_t size, struct error *error) {
+    return user_has_room(user_get(owner), RESOURCE_GROUPS, 1, error) &&
+           user_has_room(user_get(owner), RESOURCE_SEATS, MIN(size, MAX_RANKS), error);
+}
+
+struct group *group_find(const char *name, uint32_t node, struct identity identity,
+                         struct error *error) {
+    if (world_is_named(name))
+        return world_of(identity.uid, error);
     struct group *group = group_lookup(name, node);
     if (!group && group_namesakes(name))
         error_set(error, ERROR_EXISTS,
                   "several groups took the name \"%s\" while the nodes were apart", name);
     else if (!group)
         error_set(error, ERROR_NOT_FOUND, "there is no \"group\" called \"%s\"", name);
-    else if (!group_admits(group, uid))
+    else if (!group_admits(group, identity))
         error_set(error, ERROR_DENIED, "group \"%s\" belongs to another user", name);
     else
         return group;
@@ -85,8 +108,8 @@ static void set_home(struct group *group, uint32_t node) {
     snprintf(group->home, sizeof(group->home), "%s", node_name(node));
 }
 
-struct group *group_new(const char *name, uint64_t id, uint64_t size, uid_t owner, uint32_t home,
-                        struct error *error) {
+struct group *group_new(const char *name, uint64_t id, uint64_t size, struct ownership owner,
+                        uint32_t home, struct error *error) {
     struct group *group = malloc(sizeof(*group));
     if (group)
         *group = (struct group){.refs = 1,
@@ -102,17 +125,21 @@ struct group *group_new(const char *name, uint64_t id, uint64_t size, uid_t owne
         return NULL;
     }
     set_home(group, home);
+    if (!world_is_named(name)) {
+        group->charges[0] = charge_force(user_get(owner.uid), RESOURCE_GROUPS, 1);
+        group->charges[1] = charge_force(user_get(owner.uid), RESOURCE_SEATS, size);
+    }
     set_namesakes(group->namesake, group);
     HASH_ADD(hh, groups, id, sizeof(id), group);
     return group;
 }
 
-struct group *group_create(const char *name, uint64_t id, uint64_t size, uid_t owner, uint32_t home,
-                           struct error *error) {
+struct group *group_create(const char *name, uint64_t id, uint64_t size, struct ownership owner,
+                           uint32_t home, struct error *error) {
     if (size > MAX_RANKS)
         error_set(error, ERROR_LIMIT, "\"size\" is %" PRIu64 ", and the limit is %d", size,
                   MAX_RANKS);
-    else if (group_namesakes(name) || group_by_id(id))
+    else if (group_namesakes(name) || world_is_named(name) || group_by_id(id))
         error_set(error, ERROR_EXISTS, "group \"%s\" exists already", name);
     else
         return group_new(name, id, size, owner, home, error);
@@ -277,11 +304,13 @@ void group_describe_parent(const struct group *group, json_t *json) {
 json_t *group_to_json(const struct group *group, bool in_full) {
     bool broken = group->latest_epoch && group->broken_epoch == group->latest_epoch;
     json_t *json = json_pack("{ss si si so so sb}", "group", group->name, "size", group->size,
-                             "members", group->n_members, "owner", json_uint(group->owner), "epoch",
-                             json_uint(group->latest_epoch), "broken", broken);
+                             "members", group->n_members, "owner", json_uint(group->owner.uid),
+                             "epoch", json_uint(group->latest_epoch), "broken", broken);
     json_object_update_new(json, json_pack("{so ss sb sb}", "id", json_uint(group->id), "home",
                                            group->home, "built_in", group->is_built_in, "clash",
-                                           group_namesakes(group->name)->namesake != NULL));
+                                           group_clashes(group)));
+    if (group->owner.share != NOT_SHARED)
+        json_object_set_new(json, "share", json_uint(group->owner.share));
     if (!in_full)
         return json;
 
@@ -292,6 +321,8 @@ json_t *group_to_json(const struct group *group, bool in_full) {
                                   "epoch", json_uint(seat->epoch));
         if (seat->member)
             member_describe(seat->member, entry);
+        else if (group->is_built_in)
+            json_object_set_new(entry, "node", json_string(world_node_of(rank)));
         json_array_append_new(seats, entry);
     }
     json_object_set_new(json, "seats", seats);

@@ -5,12 +5,27 @@
 #pragma once
 
 #include <sys/types.h>
-#include <uthash.h>
 
 #include "daemon/cluster/cluster.h"
 #include "daemon/plan/plan.h"
+#include "daemon/user.h"
 
 #define MAX_GROUP_ID (UINT64_C(1) << 53) /* which every JSON reader keeps exact */
+
+#define NOT_SHARED ((gid_t)-1)
+
+struct ownership {
+    uid_t uid;
+    gid_t share; /* the Unix group whose members may use it as the owner does */
+};
+
+/* Who a client is, according to the kernel of its node. */
+struct identity {
+    uid_t uid;
+    json_t *gids;
+};
+
+bool identity_is_in(struct identity identity, gid_t gid);
 
 struct seat {
     struct member *member; /* NULL while it is free */
@@ -23,7 +38,8 @@ struct group {
     unsigned refs;
     uint64_t id;
     char *name;
-    uid_t owner;
+    struct ownership owner;
+    struct charge charges[2];
     uint32_t size, n_members;
     struct seat *seats;
     gpu_set gpus; /* whose communicator it keeps warm */
@@ -57,10 +73,10 @@ extern struct group *groups; /* by id */
 uint64_t group_draw_id(void);
 
 /* The table of groups keeps the reference. Only the first refuses a name that is taken. */
-struct group *group_create(const char *name, uint64_t id, uint64_t size, uid_t owner, uint32_t home,
-                           struct error *error);
-struct group *group_new(const char *name, uint64_t id, uint64_t size, uid_t owner, uint32_t home,
-                        struct error *error);
+struct group *group_create(const char *name, uint64_t id, uint64_t size, struct ownership owner,
+                           uint32_t home, struct error *error);
+struct group *group_new(const char *name, uint64_t id, uint64_t size, struct ownership owner,
+                        uint32_t home, struct error *error);
 
 struct group *group_by_id(uint64_t id);
 struct group *group_namesakes(const char *name); /* the first of them */
@@ -69,8 +85,13 @@ struct group *group_namesakes(const char *name); /* the first of them */
 struct group *group_lookup(const char *name, uint32_t node);
 
 /* Like group_lookup, for a user who may be refused. */
-struct group *group_find(const char *name, uint32_t node, uid_t uid, struct error *error);
-bool group_admits(const struct group *group, uid_t uid);
+struct group *group_find(const char *name, uint32_t node, struct identity identity,
+                         struct error *error);
+bool group_admits(const struct group *group, struct identity identity);
+
+/* Asked where a command comes from, since nodes may differ in their limits. */
+bool groups_have_room(uid_t owner, uint64_t size, struct error *error);
+bool group_clashes(const struct group *group);
 
 void group_destroy(struct group *group, const struct error *cause);
 struct group *group_ref(struct group *group);

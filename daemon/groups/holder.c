@@ -41,7 +41,7 @@ struct member *holder_find(struct holder *holder, const char *group, int64_t ran
                            struct error *error) {
     struct member *member = holder_chain(holder, group);
     if (!member) {
-        if (group_find(group, cluster.self, holder->uid, error))
+        if (group_find(group, cluster.self, holder->identity, error))
             error_set(error, ERROR_NOT_FOUND, "this connection has no seat in \"group\" \"%s\"",
                       group);
         return NULL;

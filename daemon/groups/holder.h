@@ -4,7 +4,8 @@
 #include "daemon/groups/group.h"
 
 struct holder {
-    uid_t uid;
+    struct identity identity;
+    struct user *user;
     pid_t pid;
     struct member *members; /* by group name, in chains of `sibling` */
 };

@@ -24,6 +24,7 @@ void request_free(struct request *request) {
         return;
     for (enum role role = 0; role < N_ROLES; role++)
         buffer_unref(request->ports[role].buffer);
+    charge_refund(&request->charge);
     description_unref(request->description);
     free(request);
 }

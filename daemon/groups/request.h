@@ -24,6 +24,7 @@ struct request {
     enum request_state state;
     uint64_t serial; /* on its own node */
     bool is_announced;
+    struct charge charge;
     bool is_replay;
     uint64_t deadline_ns;
     struct match *match;

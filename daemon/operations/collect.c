@@ -60,7 +60,7 @@ static bool collect(struct match *match, enum role role, struct buffer **storage
 
     if (!targets)
         return error_no_memory(error);
-    *storage = buffer_allocate(is_rows ? NO_GPU : collection->gpu,
+    *storage = buffer_allocate(match_user(match), is_rows ? NO_GPU : collection->gpu,
                                starts[match->n] * dtype_size(dtype), error);
     if (!*storage)
         return false;

@@ -48,7 +48,7 @@ static bool fetch_scales(struct match *match, struct error *error) {
     }
     if (!any_on_gpu)
         return true;
-    dense->scales = buffer_allocate(NO_GPU, match->n * dtype_size(dtype), error);
+    dense->scales = buffer_allocate(match_user(match), NO_GPU, match->n * dtype_size(dtype), error);
     if (!dense->scales)
         return false;
 

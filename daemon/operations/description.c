@@ -12,6 +12,7 @@ struct description *description_ref(struct description *description) {
 void description_unref(struct description *description) {
     if (!description || --description->refs)
         return;
+    charge_refund(&description->charge);
     error_free(description->error);
     member_unref(description->member);
     json_decref(description->json);
@@ -160,6 +161,13 @@ static bool decode(struct description *description, struct holder *holder, struc
            decode_values(description, params.values, error) && decode_operands(description, error);
 }
 
+/* Roughly what a description keeps in memory. A client can have many kept for it. */
+static uint64_t weigh(const struct description *description) {
+    const struct operation *operation = &description->operation;
+    uint64_t n_lists = !!operation->send_starts + !!operation->recv_starts;
+    return 2 * KiB + n_lists * operation->size * 64 + description->n_values * KiB;
+}
+
 static struct description *describe(struct holder *holder, struct member *member,
                                     const char *method, json_t *params,
                                     uint64_t default_timeout_ms) {
@@ -176,8 +184,14 @@ static struct description *describe(struct holder *holder, struct member *member
                                         .json = json_incref(params)};
     if (description->operation.method == N_METHODS)
         error_set(&error, ERROR_INVALID, "the \"method\" \"%.100s\" is no operation", method);
-    else if (decode(description, holder, &error))
+    else if (decode(description, holder, &error) &&
+             (!holder || charge_take(&description->charge, holder->user, RESOURCE_STORED_BYTES,
+                                     weigh(description), &error)))
         return description;
+    json_decref(TAKE(description->json));
+    free((void *)TAKE(description->operation.send_starts));
+    free((void *)TAKE(description->operation.recv_starts));
+    free(TAKE(description->values));
     description->error = error_keep(&error);
     return description;
 }

@@ -19,6 +19,7 @@ struct wanted_value {
 
 struct description {
     unsigned refs;
+    struct charge charge;
     const struct error *error; /* if it was refused; then only method and member may be known */
     struct member *member;
     struct operation operation;

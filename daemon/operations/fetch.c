@@ -97,8 +97,8 @@ static bool pull_from_next_node(struct match *match, struct error *error) {
         fetch->pulled_starts[n + 1] = fetch->pulled_starts[n] + fetch->arrays[i].size;
         fetch->pulled[n++] = fetch->arrays[i];
     }
-    struct buffer *copy =
-        buffer_allocate(on_gpu ? request->gpu : NO_GPU, fetch->pulled_starts[n], error);
+    struct buffer *copy = buffer_allocate(match_user(match), on_gpu ? request->gpu : NO_GPU,
+                                          fetch->pulled_starts[n], error);
     if (!copy)
         return false;
     for (uint32_t i = first, k = 0; i < fetch->n; i++) {

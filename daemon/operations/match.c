@@ -86,6 +86,11 @@ static void match_continue(struct match *match) {
     }
 }
 
+struct user *match_user(const struct match *match) {
+    const struct request *first = match->requests[0];
+    return first->charge.user ? first->charge.user : user_get(match->epoch->group->owner.uid);
+}
+
 void match_start(struct request *const *requests, uint32_t n) {
     struct request *first = requests[0];
     const struct procedure *procedure = procedure_of(first->operation->method);
@@ -156,6 +161,7 @@ bool match_run(struct match *match, struct job *job, bool is_output, struct erro
     if (!job)
         return error_no_memory(error);
     job->family = match->epoch;
+    job->user = match_user(match);
     job->callback = on_job_ended;
     job->context = match;
     match->job = job;

@@ -43,6 +43,9 @@ struct match {
 extern const struct procedure dense_procedure, sparse_procedure, split_procedure;
 extern const struct procedure publish_procedure, fetch_procedure;
 
+/* Whom its storage and its turns count against. */
+struct user *match_user(const struct match *match);
+
 /* Takes the requests out of matching. The array may change as it does. */
 void match_start(struct request *const *requests, uint32_t n);
 

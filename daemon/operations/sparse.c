@@ -38,14 +38,17 @@ static bool prepare_result(struct match *match, struct error *error) {
         sparse->n_rows = n_input_rows(match);
         return true;
     }
-    if (!(sparse->rows = buffer_allocate(input->gpu, input->rows->size, error)) ||
-        !(sparse->values = buffer_allocate(input->gpu, input->values->size, error)))
+    if (!(sparse->rows =
+              buffer_allocate(match_user(match), input->gpu, input->rows->size, error)) ||
+        !(sparse->values =
+              buffer_allocate(match_user(match), input->gpu, input->values->size, error)))
         return false;
     if (input->gpu == NO_GPU)
         return true;
 
     /* A worker answers in order, so when this copy has run the two above have their addresses. */
-    if (!(sparse->rows_on_gpu = buffer_allocate(input->gpu, input->rows->size, error)))
+    if (!(sparse->rows_on_gpu =
+              buffer_allocate(match_user(match), input->gpu, input->rows->size, error)))
         return false;
     struct layout layout = {1, n_input_rows(match)};
     struct job *job = job_new((struct transfer){DTYPE_INT64, .n_sources = 1, .n_targets = 1});

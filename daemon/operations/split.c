@@ -136,6 +136,10 @@ void split_apply(const json_t *entry, uint32_t origin) {
         match->error = error_keep(&error);
 }
 
+static bool check_room(struct match *match, struct error *error) {
+    return groups_have_room(match->epoch->group->owner.uid, match->n, error);
+}
+
 /* The state says whether the entry has been applied, which can happen before this stage. */
 static bool await_seats(struct match *match, struct error *error) {
     const struct request *first = match->requests[0];
@@ -159,4 +163,5 @@ static bool await_seats(struct match *match, struct error *error) {
 }
 
 const struct procedure split_procedure = {
-    (match_stage *const[]){match_check_agreement, match_confirm, await_seats, NULL}, sizeof(bool)};
+    (match_stage *const[]){match_check_agreement, check_room, match_confirm, await_seats, NULL},
+    sizeof(bool)};

@@ -9,10 +9,16 @@
 #define HOST_TURN_BYTES (64 * MiB)
 #define GPU_TURN_BYTES (1024 * MiB)
 
-#define HOST_BATCHES 8
+#define HOST_BATCHES 16
+
+/* On the host and on each GPU. However much one user has queued, another's job then finds room, and
+ * waits for only a few turns. */
+#define BATCHES_PER_USER 3
 
 static struct batch *batches, *spare_batches;
 static struct batch *bridge_user;
+static const struct user *next_on_bridge;
+static uint64_t n_polls, bridge_claimed_at;
 static unsigned n_host_batches;
 static uint64_t n_spans_begun, n_spans_launched;
 static uint64_t n_on_host, n_on_gpu, n_with_nccl, n_with_mpi;
@@ -22,11 +28,35 @@ bool batch_admits(const struct batch *batch, const struct job *job) {
            batch->communicator == job->communicator && batch->n_jobs < JOBS_PER_BATCH;
 }
 
+/* A user who waits for another's batch is next, for as long as it keeps asking. */
+static bool bridge_is_free(const struct batch *open, const struct job *job) {
+    if (bridge_claimed_at + 1 < n_polls)
+        next_on_bridge = NULL;
+    if (bridge_user && bridge_user->jobs[0]->user != job->user && !next_on_bridge)
+        next_on_bridge = job->user;
+    if (next_on_bridge == job->user)
+        bridge_claimed_at = n_polls;
+    if (bridge_user)
+        return bridge_user == open;
+    return job->span || !next_on_bridge || next_on_bridge == job->user;
+}
+
+static bool has_had_share(const struct job *job) {
+    gpu_set gpus = job->transfer.gpus;
+    unsigned n = 0;
+    for (const struct batch *batch = batches; batch; batch = batch->next)
+        n += batch->jobs[0]->user == job->user && !batch->span_number &&
+             (gpus ? batch->gpus & gpus : !batch->gpus);
+    return n >= BATCHES_PER_USER;
+}
+
 bool batch_has_room(const struct batch *open, const struct job *job) {
-    if (job->uses_bridge && bridge_user && bridge_user != open)
+    if (job->uses_bridge && !bridge_is_free(open, job))
         return false;
     if (open)
         return true;
+    if (!job->span && has_had_share(job))
+        return false;
     FOR_EACH_GPU(gpu, job->transfer.gpus)
         if (workers[gpu].reserved == MAILBOX_BATCHES)
             return false;
@@ -86,6 +116,8 @@ bool batch_add(struct batch *batch, struct job *job) {
     job->written = true;
     if (job->uses_bridge)
         bridge_user = batch;
+    if (job->uses_bridge && next_on_bridge == job->user)
+        next_on_bridge = NULL;
     if (!plan_add(&batch->plan, &job->transfer, &job->cursor))
         return false;
     job_finish_range(job);
@@ -230,6 +262,7 @@ bool batches_poll(void) {
     struct batch *batch, *next;
     bool progress = false;
 
+    n_polls++;
     DL_FOREACH_SAFE(batches, batch, next)
         progress |= batch_advance(batch);
     return progress;

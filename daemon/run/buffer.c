@@ -30,13 +30,32 @@ static void account(const struct buffer *buffer, int sign) {
     }
 }
 
-static struct buffer *buffer_new(int gpu, uint64_t size, bool is_storage, struct error *error) {
+static void refund(struct buffer *buffer) {
+    for (size_t i = 0; i < ARRAY_LENGTH(buffer->charges); i++)
+        charge_refund(&buffer->charges[i]);
+}
+
+static bool charge(struct buffer *buffer, uint64_t n_descriptors, struct error *error) {
+    if (buffer->is_storage)
+        return charge_take(&buffer->charges[0], buffer->user, RESOURCE_STORED_BYTES,
+                           buffer->size + STORAGE_OVERHEAD, error);
+    return charge_take(&buffer->charges[0], buffer->user, RESOURCE_BUFFERS, MAX(n_descriptors, 1),
+                       error) &&
+           charge_take(&buffer->charges[1], buffer->user, RESOURCE_BUFFER_BYTES, buffer->size,
+                       error);
+}
+
+/* n_descriptors is how many colld keeps open for it, each of which counts as a buffer. */
+static struct buffer *buffer_new(struct buffer model, uint64_t n_descriptors, struct error *error) {
     struct buffer *buffer = malloc(sizeof(*buffer));
-    if (!buffer) {
-        error_no_memory(error);
+    if (!(buffer ? charge(&model, n_descriptors, error) : error_no_memory(error))) {
+        refund(&model);
+        free(buffer);
         return NULL;
     }
-    *buffer = (struct buffer){.refs = 1, .gpu = gpu, .size = size, .is_storage = is_storage};
+    int gpu = model.gpu;
+    *buffer = model;
+    buffer->refs = 1;
     if (gpu != NO_GPU)
         DL_APPEND(by_gpu[gpu], buffer);
     account(buffer, 1);
@@ -46,6 +65,7 @@ static struct buffer *buffer_new(int gpu, uint64_t size, bool is_storage, struct
 static void buffer_free(void *context) {
     struct buffer *buffer = context;
     account(buffer, -1);
+    refund(buffer);
     if (buffer->fds)
         fd_list_close(buffer->fds);
     if (buffer->on_released)
@@ -97,18 +117,48 @@ void buffer_release(struct buffer *buffer, buffer_callback *callback, void *cont
     buffer_unref(buffer);
 }
 
-struct buffer *buffer_map(int fd, uint64_t size, struct error *error) {
-    struct buffer *buffer = buffer_new(NO_GPU, size, false, error);
+struct buffer *buffer_map(struct user *user, int fd, uint64_t size, struct error *error) {
+    struct buffer *buffer =
+        buffer_new((struct buffer){.user = user, .gpu = NO_GPU, .size = size}, 0, error);
     if (buffer && !(buffer->address = shared_map(fd, size, error)))
         buffer_unref(TAKE(buffer));
     return buffer;
 }
 
+/* An IPC handle opens for anyone who has learnt it. */
+static bool refuse_foreign(struct error *error) {
+    return error_set(error, ERROR_DENIED,
+                     "another user has registered the memory of this \"handle\"");
+}
+
+static bool check_handle(const struct user *user, const json_t *import, struct error *error) {
+    json_t *handle = json_object_get(import, "handle");
+    for (int gpu = 0; handle && gpu < n_workers; gpu++)
+        for (const struct buffer *other = by_gpu[gpu]; other; other = other->next)
+            if (other->user != user && json_equal(handle, json_object_get(other->import, "handle")))
+                return refuse_foreign(error);
+    return true;
+}
+
+/* Handles that differ in their bytes can still open the same memory. */
+static bool check_address(const struct buffer *buffer, struct error *error) {
+    for (const struct buffer *other = by_gpu[buffer->gpu]; other; other = other->next)
+        if (other->user != buffer->user && other->address &&
+            other->address < buffer->address + buffer->size &&
+            buffer->address < other->address + other->size)
+            return refuse_foreign(error);
+    return true;
+}
+
 static void on_address(void *context, json_t *result, const struct error *error) {
     struct buffer *buffer = context;
+    struct error refusal;
+
     if (!error)
         buffer->address = (char *)json_member_uint(result, "address");
-    else if (!buffer->error)
+    if (!error && buffer->on_imported && !check_address(buffer, &refusal))
+        error = &refusal;
+    if (error && !buffer->error)
         buffer->error = error_keep(error);
     if (buffer->on_imported)
         TAKE(buffer->on_imported)(buffer->imported_context, error);
@@ -126,9 +176,15 @@ static bool ask_for_address(struct buffer *buffer, struct error *error) {
     return true;
 }
 
-struct buffer *buffer_import(int gpu, json_t *import, struct fd_list *fds,
+struct buffer *buffer_import(struct user *user, int gpu, json_t *import, struct fd_list *fds,
                              buffer_callback *callback, void *context, struct error *error) {
-    struct buffer *buffer = buffer_new(gpu, json_member_uint(import, "size"), false, error);
+    struct buffer *buffer =
+        check_handle(user, import, error)
+            ? buffer_new((struct buffer){.user = user,
+                                         .gpu = gpu,
+                                         .size = json_member_uint(import, "size")},
+                         fds->n, error)
+            : NULL;
     if (!buffer) {
         json_decref(import);
         return NULL;
@@ -145,7 +201,7 @@ struct buffer *buffer_import(int gpu, json_t *import, struct fd_list *fds,
     return buffer;
 }
 
-struct buffer *buffer_allocate(int gpu, uint64_t size, struct error *error) {
+struct buffer *buffer_allocate(struct user *user, int gpu, uint64_t size, struct error *error) {
     if (storage_bytes + size + STORAGE_OVERHEAD > storage_limit) {
         error_set(error, ERROR_LIMIT,
                   "storing %" PRIu64
@@ -153,7 +209,9 @@ struct buffer *buffer_allocate(int gpu, uint64_t size, struct error *error) {
                   size, storage_limit);
         return NULL;
     }
-    struct buffer *buffer = buffer_new(size ? gpu : NO_GPU, size, true, error);
+    struct buffer *buffer = buffer_new(
+        (struct buffer){.user = user, .gpu = size ? gpu : NO_GPU, .size = size, .is_storage = true},
+        0, error);
     if (!buffer)
         return NULL;
     if (buffer->gpu == NO_GPU) {

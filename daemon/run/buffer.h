@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/run/worker.h"
+#include "daemon/user.h"
 
 struct buffer;
 
@@ -12,6 +13,8 @@ struct buffer {
     unsigned refs;
     int gpu; /* NO_GPU on the host */
     bool is_storage;
+    struct user *user;
+    struct charge charges[2];
     uint64_t size;
     char *address; /* NULL while the worker has not answered, and after an error */
     const struct error *error;
@@ -25,15 +28,15 @@ struct buffer {
     struct buffer *prev, *next; /* among its GPU's */
 };
 
-struct buffer *buffer_map(int fd, uint64_t size, struct error *error);
+struct buffer *buffer_map(struct user *user, int fd, uint64_t size, struct error *error);
 
 /* `import` has `size`, and `handle` or `sizes`; it and the descriptors are taken over. On success
  * the callback comes later. */
-struct buffer *buffer_import(int gpu, json_t *import, struct fd_list *fds,
+struct buffer *buffer_import(struct user *user, int gpu, json_t *import, struct fd_list *fds,
                              buffer_callback *callback, void *context, struct error *error);
 
 /* Storage, uninitialised, charged against the limit. On a GPU it can still fail later. */
-struct buffer *buffer_allocate(int gpu, uint64_t size, struct error *error);
+struct buffer *buffer_allocate(struct user *user, int gpu, uint64_t size, struct error *error);
 
 static inline struct buffer *buffer_ref(struct buffer *buffer) {
     if (buffer)

@@ -49,6 +49,7 @@ struct job {
     struct transfer transfer;
     struct port *ports; /* of the sources, then the targets */
     const void *family; /* jobs share a batch only with their own family */
+    const struct user *user;
     job_callback *callback;
     void *context;
 

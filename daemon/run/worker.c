@@ -15,9 +15,15 @@
 #include "ipc/shared.h"
 #include "ipc/spin.h"
 
-/* A worker that has work and finishes none of it between two looks is hung. NCCL can take tens of
- * seconds to set up a large node. */
-#define WATCHDOG_NS (60 * SECOND)
+/* A worker with work is hung if it shows no sign of life for a few seconds. While it does, or is
+ * starting, it gets longer to finish something: NCCL can take tens of seconds to set up. */
+#define WATCHDOG_NS SECOND
+#define MOST_SILENT_LOOKS 10
+#define MOST_FRUITLESS_LOOKS 120
+
+/* One that keeps ending within this time is restarted only after a delay. */
+#define SHORT_LIFE_NS (10 * SECOND)
+#define MOST_SHORT_LIVES 5
 #define LONGEST_RESTART_DELAY_S 60
 
 struct worker_call {
@@ -87,7 +93,9 @@ static void worker_clean_up(struct worker *worker) {
 }
 
 static void worker_restart(struct worker *worker) {
-    bool was_ready = worker->state == WORKER_READY;
+    worker->short_lives =
+        now_ns() - worker->spawned_ns < SHORT_LIFE_NS ? worker->short_lives + 1 : 0;
+    bool was_ready = worker->state == WORKER_READY && worker->short_lives <= MOST_SHORT_LIVES;
     worker->restarts++;
     worker->failed_starts = was_ready ? 0 : worker->failed_starts + 1;
     worker_clean_up(worker);
@@ -135,12 +143,21 @@ static int on_timer(sd_event_source *source, uint64_t time, void *context) {
     }
     uint32_t finished = atomic_load(&worker->mailbox->finished);
     bool has_work = worker->calls || finished != worker->posted || worker->channel.ended;
-    uint64_t progress = 1 + finished + worker->channel.lines_taken;
-    if (has_work && progress == worker->progress_seen) {
+    uint64_t progress = finished + worker->channel.lines_taken;
+    uint64_t pulse = progress + atomic_load(&worker->mailbox->pulse);
+
+    worker->fruitless_looks =
+        has_work && progress == worker->progress_seen ? worker->fruitless_looks + 1 : 0;
+    worker->silent_looks = has_work && worker->state == WORKER_READY && pulse == worker->pulse_seen
+                               ? worker->silent_looks + 1
+                               : 0;
+    worker->progress_seen = progress;
+    worker->pulse_seen = pulse;
+    if (worker->silent_looks > MOST_SILENT_LOOKS ||
+        worker->fruitless_looks > MOST_FRUITLESS_LOOKS) {
         log_line(LOG_WARNING, "the worker for GPU \"%s\" is hung", worker->name);
         kill(worker->pid, SIGKILL);
     }
-    worker->progress_seen = has_work ? progress : 0;
     set_timer(worker, WATCHDOG_NS);
     return 0;
 }
@@ -188,7 +205,8 @@ static void worker_spawn(struct worker *worker) {
 
     worker->state = WORKER_STARTING;
     worker->posted = 0;
-    worker->progress_seen = 0;
+    worker->spawned_ns = now_ns();
+    worker->silent_looks = worker->fruitless_looks = 0;
     worker->mailbox = shared_create("colld-mailbox", sizeof(struct mailbox), &fds.fds[0], &error);
     bool started = worker->mailbox && start_process(worker, &error) &&
                    worker_call(worker, "start", json_pack("{ss}", "uuid", worker->uuid), &fds,

@@ -21,7 +21,8 @@ struct worker {
     enum worker_state state;
     bool reduces_float8; /* through NCCL */
     uint64_t restarts;
-    unsigned failed_starts;
+    unsigned failed_starts, short_lives;
+    uint64_t spawned_ns;
 
     pid_t pid;
     struct channel channel;
@@ -31,7 +32,8 @@ struct worker {
     uintptr_t mailbox_seen_at;
     uint32_t posted;
     uint32_t reserved; /* batches planned for it that have not finished */
-    uint64_t progress_seen;
+    uint64_t progress_seen, pulse_seen;
+    unsigned fruitless_looks, silent_looks;
 };
 
 /* Called after a worker's state has changed. When it is down, its process is gone. */

@@ -35,17 +35,19 @@ static void on_imported(void *context, const struct error *error) {
 
 static json_t *describe_import(const struct params *params, struct error *error) {
     uint64_t total = 0, size;
-    char handle[IPC_HANDLE_BYTES];
+    char handle[IPC_HANDLE_BYTES], text[BASE64_TEXT_SIZE(IPC_HANDLE_BYTES)];
 
     if (params->handle && !base64_decode(params->handle, handle, sizeof(handle))) {
         error_set(error, ERROR_INVALID, "\"handle\" must be %d bytes in base64", IPC_HANDLE_BYTES);
         return NULL;
     }
+    if (params->handle) /* one spelling, so that handles can be compared */
+        base64_encode(handle, sizeof(handle), text);
     for (size_t i = 0; i < json_array_size(params->sizes); i++, total += size)
         if (!params_element(params->sizes, "sizes", i, MAX_BYTES / MAX_LINE_FDS, &size, error))
             return NULL;
     return json_pack("{so ss* sO*}", "size", json_uint(params->size + total), "handle",
-                     params->handle, "sizes", params->sizes);
+                     params->handle ? text : NULL, "sizes", params->sizes);
 }
 
 static bool register_gpu_memory(struct command *command, struct error *error) {
@@ -60,8 +62,8 @@ static bool register_gpu_memory(struct command *command, struct error *error) {
     if (!import)
         return error_no_memory(error);
     import->reply = command->reply;
-    import->buffer =
-        buffer_import(worker->gpu, TAKE(description), command->fds, on_imported, import, error);
+    import->buffer = buffer_import(command->connection->holder.user, worker->gpu, TAKE(description),
+                                   command->fds, on_imported, import, error);
     if (import->buffer)
         return true;
     free(import);
@@ -89,7 +91,8 @@ bool buffer_register_command(struct command *command, struct error *error) {
     if (params->memory != MEMORY_HOST)
         return register_gpu_memory(command, error);
 
-    struct buffer *buffer = buffer_map(command->fds->fds[0], params->size, error);
+    struct buffer *buffer =
+        buffer_map(command->connection->holder.user, command->fds->fds[0], params->size, error);
     if (buffer)
         answer_with_buffer(command->reply, buffer);
     return buffer;

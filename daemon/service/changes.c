@@ -6,6 +6,7 @@
 #include "daemon/cluster/joint.h"
 #include "daemon/cluster/ledger.h"
 #include "daemon/groups/epoch.h"
+#include "daemon/groups/world.h"
 #include "daemon/operations/split.h"
 
 struct change {
@@ -23,16 +24,23 @@ static bool answer(const struct change *change) {
     return true;
 }
 
+static struct identity identity_of(const struct change *change) {
+    return (struct identity){(uid_t)json_member_uint(change->entry, "uid"),
+                             json_object_get(change->entry, "gids")};
+}
+
 static struct group *find_group(const struct change *change, struct error *error) {
     return group_find(json_member_string(change->entry, "name"), change->origin,
-                      (uid_t)json_member_uint(change->entry, "uid"), error);
+                      identity_of(change), error);
 }
 
 static struct group *create_group(const struct change *change, struct error *error) {
     const json_t *entry = change->entry;
-    return group_create(json_member_string(entry, "name"), json_member_uint(entry, "id"),
-                        json_member_uint(entry, "size"), (uid_t)json_member_uint(entry, "uid"),
-                        change->origin, error);
+    return group_create(
+        json_member_string(entry, "name"), json_member_uint(entry, "id"),
+        json_member_uint(entry, "size"),
+        (struct ownership){identity_of(change).uid, (gid_t)json_member_uint(entry, "share")},
+        change->origin, error);
 }
 
 static struct member *find_member(const struct change *change, struct error *error) {
@@ -105,7 +113,8 @@ static bool apply_join(const struct change *change, struct error *error) {
     uint64_t size = json_member_uint(entry, "size");
     uint32_t first = (uint32_t)json_member_uint(entry, "first_seat");
     int rank = (int)json_integer_value(json_object_get(entry, "rank"));
-    bool creates = size && !group_namesakes(json_member_string(entry, "name"));
+    const char *name = json_member_string(entry, "name");
+    bool creates = size && !group_namesakes(name) && !world_is_named(name);
     struct group *group = creates ? create_group(change, error) : find_group(change, error);
 
     if (!group)
@@ -113,6 +122,9 @@ static bool apply_join(const struct change *change, struct error *error) {
     if (size && size != group->size)
         return error_set(error, ERROR_EXISTS, "group \"%s\" exists with \"size\" %u, not %" PRIu64,
                          group->name, group->size, size);
+    if (json_member_uint(entry, "share") != NOT_SHARED &&
+        json_member_uint(entry, "share") != group->owner.share)
+        return error_set(error, ERROR_EXISTS, "group \"%s\" exists without that \"share\"", name);
     if (rank < 0)
         rank = first_free_seat(group, first, (uint32_t)json_member_uint(entry, "n_seats"));
     if (group->is_built_in && labels.gpu != NO_GPU)
@@ -294,8 +306,11 @@ void ledger_apply(json_t *entry, uint32_t origin, void *context) {
 }
 
 bool change_submit(struct command *command, json_t *entry, struct error *error) {
-    json_t *origin = json_pack("{so so}", "uid", json_uint(command->connection->holder.uid), "id",
-                               json_uint(group_draw_id()));
+    const struct params *params = &command->params;
+    struct identity identity = command->connection->holder.identity;
+    json_t *origin = json_pack("{so sO so so}", "uid", json_uint(identity.uid), "gids",
+                               identity.gids, "id", json_uint(group_draw_id()), "share",
+                               json_uint(params->present & P(SHARE) ? params->share : NOT_SHARED));
     if (json_object_update_new(entry, origin) < 0) {
         json_decref(entry);
         return error_no_memory(error);

@@ -5,13 +5,15 @@
 #include <unistd.h>
 
 #include "daemon/service/commands.h"
+#include "ipc/peer.h"
 
 #define DEFAULT_TIMEOUT_MS (10 * 60 * 1000)
 
 static const struct signature top_keys = {0, P(SOCKET) | P(NODE) | P(HOST_THREADS) | P(TIMEOUT_MS) |
-                                                 P(STORAGE_BYTES) | P(GPUS) | P(GROUPS)};
+                                                 P(STORAGE_BYTES) | P(SOCKET_GROUP) | P(LIMITS) |
+                                                 P(GPUS) | P(GROUPS)};
 static const struct signature gpu_keys = {0, P(NAME) | P(DEVICE) | P(ENVIRONMENT)};
-static const struct signature group_keys = {P(GROUP) | P(SIZE), P(GPUS)};
+static const struct signature group_keys = {P(GROUP) | P(SIZE), P(GPUS) | P(OWNER) | P(SHARE)};
 
 struct config config;
 
@@ -70,6 +72,25 @@ static bool check(struct params *params, struct error *error) {
     return true;
 }
 
+static bool set_limits(json_t *limits, struct error *error) {
+    const char *name;
+    json_t *value;
+
+    user_limits[RESOURCE_STORED_BYTES] = config.storage_bytes / 4 * 3;
+    json_object_foreach(limits, name, value) {
+        enum resource resource = 0;
+        while (resource < N_RESOURCES && strcmp(name, resource_names[resource]) != 0)
+            resource++;
+        if (resource == N_RESOURCES)
+            return error_set(error, ERROR_INVALID, "unknown key \"%.100s\" in \"limits\"", name);
+        if (json_integer_value(value) < 1)
+            return error_set(error, ERROR_INVALID,
+                             "\"%s\" in \"limits\" must be a positive integer", name);
+        user_limits[resource] = (uint64_t)json_integer_value(value);
+    }
+    return true;
+}
+
 bool config_load(const char *path, struct error *error) {
     uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     struct params params;
@@ -87,8 +108,11 @@ bool config_load(const char *path, struct error *error) {
         .timeout_ms = params.timeout_ms ? params.timeout_ms : DEFAULT_TIMEOUT_MS,
         .storage_bytes = params.present & P(STORAGE_BYTES) ? params.storage_bytes : memory / 2,
         .gpus = params.gpus,
-        .groups = params.groups};
-    return true;
+        .groups = params.groups,
+        .socket_group = NOT_SHARED};
+    if (params.socket_group && !unix_group_find(params.socket_group, &config.socket_group, error))
+        return error_prefix(error, "%s: \"socket_group\": ", path);
+    return set_limits(params.limits, error) || error_prefix(error, "%s: ", path);
 }
 
 /* Without a `device`, an entry's place in the list is its card's number. */
@@ -145,7 +169,11 @@ bool config_declare_groups(struct error *error) {
     json_array_foreach(config.groups, i, entry) {
         struct group *group = NULL;
         if (params_decode(&params, entry, group_keys, error))
-            group = group_create(params.group, group_draw_id(), params.size, geteuid(), 0, error);
+            group = group_create(
+                params.group, group_draw_id(), params.size,
+                (struct ownership){params.present & P(OWNER) ? (uid_t)params.owner : geteuid(),
+                                   params.present & P(SHARE) ? (gid_t)params.share : NOT_SHARED},
+                0, error);
         if (!group || !decode_gpus(params.gpus, &group->gpus, error))
             return error_prefix(error, "%s: entry %zu of \"groups\": ", config.path, i);
     }

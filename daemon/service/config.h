@@ -7,6 +7,7 @@ struct config {
     const char *path; /* NULL without a file */
     json_t *json;     /* holds the strings and lists */
     const char *socket, *node;
+    gid_t socket_group;    /* -1 without one */
     unsigned host_threads; /* 0 to go by the cores */
     uint64_t timeout_ms;
     uint64_t storage_bytes;

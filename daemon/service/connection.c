@@ -1,15 +1,25 @@
 #include "daemon/service/connection.h"
 
+#include <errno.h>
 #include <inttypes.h>
-#include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #include <utlist.h>
 
 #include "daemon/log.h"
 #include "daemon/service/dispatch.h"
 #include "daemon/service/ring.h"
+#include "ipc/peer.h"
+#include "ipc/spin.h"
 
 #define MOST_UNREAD_REPLY_BYTES (8 * MiB)
+
+/* A connection gives way after this long. One that could not, since a single line took far longer,
+ * then rests for several times that. */
+#define TURN_NS (50 * MICROSECOND)
+#define LONG_TURN_NS (10 * MILLISECOND)
+#define REST_FACTOR 9
+#define MOST_LAST_WORDS 4096
 
 static struct connection *open_connections;
 static unsigned n_open;
@@ -28,6 +38,7 @@ void connection_unref(struct connection *connection) {
     if (--connection->refs)
         return;
     ring_free(connection->ring);
+    json_decref(connection->holder.identity.gids);
     free(connection);
 }
 
@@ -69,6 +80,8 @@ void connection_close(struct connection *connection, const char *how) {
     if (!connection->source)
         return;
     connection->source = sd_event_source_disable_unref(connection->source);
+    connection->process = sd_event_source_disable_unref(connection->process);
+    charge_refund(&connection->charge);
     epoll_ctl(hangups, EPOLL_CTL_DEL, connection->channel.fd, NULL);
     channel_close(&connection->channel);
     DL_DELETE(open_connections, connection);
@@ -83,28 +96,48 @@ void connection_close(struct connection *connection, const char *how) {
 }
 
 /* Ring entries and lines take effect in the order in which the client wrote them. */
-static void serve(struct connection *connection) {
+static bool serve_one(struct connection *connection) {
     struct line line;
-    for (;;) {
-        dispatch_rest_of_batch(connection);
-        ring_drain(connection->ring);
-        connection->is_stalled = connection_is_full(connection);
-        if (connection->is_stalled || !channel_take(&connection->channel, &line))
-            break;
-        dispatch_line(connection, &line);
-        line_clear(&line);
-    }
+
+    if (dispatch_next_of_batch(connection) || ring_drain(connection->ring))
+        return true;
+    if (connection_is_full(connection) || !channel_take(&connection->channel, &line))
+        return false;
+    dispatch_line(connection, &line);
+    line_clear(&line);
+    return true;
+}
+
+static void serve(struct connection *connection) {
+    uint64_t start = now_ns(), spent = 0;
+    bool has_more = true;
+
+    while (start >= connection->rests_until_ns && spent < TURN_NS &&
+           (has_more = serve_one(connection)))
+        spent = now_ns() - start;
+    if (spent > LONG_TURN_NS && n_open > 1)
+        connection->rests_until_ns = start + (1 + REST_FACTOR) * spent;
+    connection->is_stalled = has_more || connection_is_full(connection);
     connection_touch(connection);
 }
 
 /* What a client sent before it went still counts. */
 static void hang_up(struct connection *connection) {
     epoll_ctl(hangups, EPOLL_CTL_DEL, connection->channel.fd, NULL);
-    do
-        serve(connection);
-    while (!connection->is_stalled && channel_receive(&connection->channel));
-    serve(connection);
+    shutdown(connection->channel.fd, SHUT_RD);
+    for (unsigned n = 0; n < MOST_LAST_WORDS && !connection_is_full(connection); n++)
+        if (!serve_one(connection) && !channel_receive(&connection->channel) &&
+            !channel_has_line(&connection->channel))
+            break;
     connection_close(connection, "has disconnected");
+}
+
+/* A forked child may still hold the socket open. */
+static int on_process_exit(sd_event_source *source, int fd, uint32_t events, void *context) {
+    struct connection *connection = connection_ref(context);
+    hang_up(connection);
+    connection_unref(connection);
+    return 0;
 }
 
 static int on_socket(sd_event_source *source, int fd, uint32_t events, void *context) {
@@ -141,27 +174,68 @@ void connections_close_dead(const struct connection *except) {
     running = false;
 }
 
-void connection_open(sd_event *event, int fd) {
-    struct connection *connection = calloc(1, sizeof(*connection));
+static bool watch_process(sd_event *event, struct connection *connection) {
+    int pidfd =
+        connection->holder.pid ? (int)syscall(SYS_pidfd_open, connection->holder.pid, 0) : -1;
+    if (pidfd < 0)
+        return !connection->holder.pid || (errno != EMFILE && errno != ENFILE);
+    if (sd_event_add_io(event, &connection->process, pidfd, EPOLLIN, on_process_exit, connection) <
+        0) {
+        close(pidfd);
+        return false;
+    }
+    sd_event_source_set_io_fd_own(connection->process, true);
+    return true;
+}
+
+static bool admit(sd_event *event, struct connection *connection, int fd, struct error *error) {
     struct ucred peer;
-    socklen_t size = sizeof(peer);
 
     if (hangups < 0)
         hangups = epoll_create1(EPOLL_CLOEXEC);
-    if (!connection || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0 ||
-        epoll_ctl(hangups, EPOLL_CTL_ADD, fd, &(struct epoll_event){.data.ptr = connection}) < 0 ||
-        sd_event_add_io(event, &connection->source, fd, EPOLLIN, on_socket, connection) < 0) {
-        log_line(LOG_WARNING, "turning a client away for lack of resources");
-        free(connection);
-        close(fd);
+    if (!peer_credentials(fd, &peer))
+        return error_from_errno(error, "identify the client");
+    connection->holder =
+        (struct holder){{peer.uid, peer_groups(fd, peer.gid)}, user_get(peer.uid), peer.pid};
+    if (!charge_take(&connection->charge, connection->holder.user, RESOURCE_CONNECTIONS, 1, error))
+        return false;
+    return (connection->holder.identity.gids && watch_process(event, connection) &&
+            epoll_ctl(hangups, EPOLL_CTL_ADD, fd, &(struct epoll_event){.data.ptr = connection}) ==
+                0 &&
+            sd_event_add_io(event, &connection->source, fd, EPOLLIN, on_socket, connection) >= 0) ||
+           error_set(error, ERROR_LIMIT,
+                     "colld lacks the memory or the descriptors for another client");
+}
+
+void connection_turn_away(int fd, const struct error *error) {
+    struct channel channel;
+    channel_init(&channel, fd);
+    channel_queue(&channel,
+                  json_pack("{ss sn so}", "jsonrpc", "2.0", "id", "error", error_to_json(error)),
+                  NULL, 0);
+    channel_flush(&channel);
+    channel_close(&channel);
+}
+
+void connection_open(sd_event *event, int fd) {
+    struct connection *connection = calloc(1, sizeof(*connection));
+    struct error error;
+
+    if (connection ? admit(event, connection, fd, &error) : error_no_memory(&error)) {
+        connection->refs = 1;
+        connection->next_origin = FIRST_BUFFER_ORIGIN;
+        channel_init(&connection->channel, fd);
+        DL_APPEND(open_connections, connection);
+        n_open++;
         return;
     }
-    connection->refs = 1;
-    connection->holder = (struct holder){.uid = peer.uid, .pid = peer.pid};
-    connection->next_origin = FIRST_BUFFER_ORIGIN;
-    channel_init(&connection->channel, fd);
-    DL_APPEND(open_connections, connection);
-    n_open++;
+    if (connection) {
+        sd_event_source_disable_unref(connection->process);
+        charge_refund(&connection->charge);
+        json_decref(connection->holder.identity.gids);
+    }
+    free(connection);
+    connection_turn_away(fd, &error);
 }
 
 static void attend(struct connection *connection) {
@@ -169,29 +243,37 @@ static void attend(struct connection *connection) {
 
     if (!channel_flush(channel)) {
         hang_up(connection);
-    } else if (connection->is_stalled && !connection_is_full(connection)) {
-        serve(connection);
     } else if (channel->ended && !connection->is_stalled && !connection->n_unanswered &&
                !connection->n_operations && !channel_unsent(channel)) {
         connection_close(connection, "has disconnected");
     } else {
+        if (connection->is_stalled && !connection_is_full(connection))
+            serve(connection);
         bool reads = !channel->ended && !connection->is_stalled;
         sd_event_source_set_io_events(
             connection->source, (reads ? EPOLLIN : 0) | (channel_unsent(channel) ? EPOLLOUT : 0));
     }
 }
 
+/* Each gets one turn, and one that has more to do is looked at again next time. */
 bool connections_attend(void) {
-    bool progress = needing_attention;
-    while (needing_attention) {
-        struct connection *connection = needing_attention;
-        needing_attention = connection->attention_next;
+    bool progress = false;
+
+    for (struct connection *next = TAKE(needing_attention), *connection; (connection = next);) {
+        next = connection->attention_next;
         connection->needs_attention = false;
+        if (connection->rests_until_ns && connection->rests_until_ns <= now_ns())
+            connection->rests_until_ns = 0;
+        progress |= !connection->rests_until_ns;
         if (connection->source)
             attend(connection);
         connection_unref(connection);
     }
     return progress;
+}
+
+bool connections_need_attention(void) {
+    return needing_attention;
 }
 
 void connections_stop_reading(void) {

@@ -20,8 +20,10 @@ struct registration {
 struct connection {
     unsigned refs;
     struct channel channel;
-    sd_event_source *source; /* NULL once it is closed */
+    sd_event_source *source;  /* NULL once it is closed */
+    sd_event_source *process; /* that connected, if it is visible from here */
     struct holder holder;
+    struct charge charge;
     struct registration *registrations;
     uint64_t last_buffer_id, next_origin;
     struct ring *ring;
@@ -31,16 +33,18 @@ struct connection {
     uint32_t n_unanswered;
     unsigned n_pauses;
     struct {
-        json_t *requests; /* a batch that a pause has interrupted, or NULL */
+        json_t *requests; /* the batch that is being served, or NULL */
         size_t next;
         struct reply_batch *replies;
     } batch;
-    bool is_stalled; /* it has input that waits for room */
+    bool is_stalled;         /* it has input that waits for room */
+    uint64_t rests_until_ns; /* after a turn that has held the others up */
     bool needs_attention;
     struct connection *prev, *next, *attention_next;
 };
 
 void connection_open(sd_event *event, int fd);
+void connection_turn_away(int fd, const struct error *error); /* says why, and closes it */
 void connection_close(struct connection *connection, const char *how);
 struct connection *connection_ref(struct connection *connection);
 void connection_unref(struct connection *connection);
@@ -71,6 +75,8 @@ struct buffer *connection_remove_buffer(struct connection *connection,
 
 /* Sends what is queued, serves input that has room again, and closes those that are done. */
 bool connections_attend(void);
+
+bool connections_need_attention(void);
 
 /* Closes, now, those whose clients are gone: a request must not find a dead client in its seat. */
 void connections_close_dead(const struct connection *except);

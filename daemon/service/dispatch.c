@@ -29,13 +29,13 @@ static const struct command_info {
     {"buffer.release", buffer_release_command, {P(BUFFER)}},
     {"group.join",
      group_join_command,
-     {P(GROUP), P(SIZE) | P(RANK) | P(GPU) | P(JOB) | P(WORKER)},
+     {P(GROUP), P(SIZE) | P(RANK) | P(GPU) | P(JOB) | P(WORKER) | P(SHARE)},
      SEES_SEATS},
     {"group.seat", group_seat_command, {P(GROUP), P(RANK)}, READS_GROUPS},
     {"group.leave", group_leave_command, {P(GROUP), P(RANK)}, SEES_SEATS},
     {"group.recover", group_recover_command, {P(GROUP), P(RANK)}, SEES_SEATS},
     {"group.abort", group_abort_command, {P(GROUP), P(RANK) | P(REASON) | P(KIND)}, SEES_SEATS},
-    {"group.create", group_create_command, {P(GROUP) | P(SIZE), P(GPUS)}},
+    {"group.create", group_create_command, {P(GROUP) | P(SIZE), P(GPUS) | P(SHARE)}},
     {"group.destroy", group_destroy_command, {P(GROUP)}},
     {"group.subgroup",
      group_subgroup_command,
@@ -207,14 +207,15 @@ void dispatch_end_batch(struct connection *connection) {
     reply_batch_unref(TAKE(connection->batch.replies), connection);
 }
 
-void dispatch_rest_of_batch(struct connection *connection) {
-    while (connection->batch.requests && !connection->n_pauses) {
-        json_t *request = json_array_get(connection->batch.requests, connection->batch.next++);
-        if (request)
-            dispatch_request(connection, request, &(struct fd_list){0}, connection->batch.replies);
-        else
-            dispatch_end_batch(connection);
-    }
+bool dispatch_next_of_batch(struct connection *connection) {
+    if (!connection->batch.requests || connection->n_pauses)
+        return false;
+    json_t *request = json_array_get(connection->batch.requests, connection->batch.next++);
+    if (request)
+        dispatch_request(connection, request, &(struct fd_list){0}, connection->batch.replies);
+    else
+        dispatch_end_batch(connection);
+    return true;
 }
 
 void dispatch_line(struct connection *connection, struct line *line) {

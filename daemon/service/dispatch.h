@@ -5,6 +5,6 @@
 
 void dispatch_line(struct connection *connection, struct line *line);
 
-/* Goes on with an interrupted batch unless the connection is paused, or gives it up. */
-void dispatch_rest_of_batch(struct connection *connection);
+/* A batch is served a request at a time. False if there is none, or the connection is paused. */
+bool dispatch_next_of_batch(struct connection *connection);
 void dispatch_end_batch(struct connection *connection);

@@ -21,7 +21,8 @@ static struct member *find_live_seat(struct command *command, struct error *erro
 }
 
 static struct group *find_group(struct command *command, struct error *error) {
-    return group_find(command->params.group, cluster.self, command->connection->holder.uid, error);
+    return group_find(command->params.group, cluster.self, command->connection->holder.identity,
+                      error);
 }
 
 static json_t *extend(json_t *entry, json_t *more) {
@@ -30,18 +31,32 @@ static json_t *extend(json_t *entry, json_t *more) {
     return entry;
 }
 
+/* For a command that creates the group if it is missing. */
+static bool check_creation(const struct command *command, struct error *error) {
+    const struct params *params = &command->params;
+    struct identity identity = command->connection->holder.identity;
+
+    if (!params->size || group_namesakes(params->group) || world_is_named(params->group))
+        return true;
+    if (params->present & P(SHARE) && identity.uid != 0 &&
+        !identity_is_in(identity, (gid_t)params->share))
+        return error_set(error, ERROR_DENIED,
+                         "user %u is not in the Unix group %" PRIu64 " of \"share\"", identity.uid,
+                         params->share);
+    return groups_have_room(identity.uid, params->size, error);
+}
+
 bool group_join_command(struct command *command, struct error *error) {
     const struct params *params = &command->params;
     struct holder *holder = &command->connection->holder;
     struct worker *gpu = params->gpu ? worker_find(params->gpu, holder_gpus(holder), error) : NULL;
     struct member_labels labels = {cluster.self, holder->pid, gpu ? gpu->gpu : NO_GPU, params->job,
                                    params->worker};
-    const struct group *known = group_namesakes(params->group);
     uint32_t first = 0, n = MAX_RANKS;
 
-    if (params->gpu && !gpu)
+    if ((params->gpu && !gpu) || !check_creation(command, error))
         return false;
-    if (known && known->is_built_in) {
+    if (world_is_named(params->group)) {
         if (!world_choose_seats(params_rank(params), labels.gpu, &first, &n, error))
             return false;
         labels.gpu = gpu || !n_workers ? labels.gpu : 0; /* that of the first of those seats */
@@ -159,7 +174,7 @@ bool decode_gpus(const json_t *list, gpu_set *gpus, struct error *error) {
 bool group_create_command(struct command *command, struct error *error) {
     const struct params *params = &command->params;
     gpu_set gpus = 0;
-    return decode_gpus(params->gpus, &gpus, error) &&
+    return decode_gpus(params->gpus, &gpus, error) && check_creation(command, error) &&
            change_submit(command,
                          json_pack("{ss ss so so}", "kind", "create", "name", params->group, "size",
                                    json_uint(params->size), "gpus", json_uint(gpus)),
@@ -192,6 +207,9 @@ static bool derive(struct command *command, const char *kind, json_t *list, bool
     struct member *member = find_live_seat(command, error);
     return member &&
            check_ranks(list, excludes ? "exclude" : "ranks", member->group, excludes, error) &&
+           (group_namesakes(command->params.name) ||
+            groups_have_room(member->group->owner.uid,
+                             excludes ? member->group->size : json_array_size(list), error)) &&
            change_submit(command,
                          extend(member_identify(member, kind),
                                 json_pack("{ss sO*}", "name", command->params.name, "ranks", list)),
@@ -232,8 +250,9 @@ bool group_lookup_command(struct command *command, struct error *error) {
 
 bool group_list_command(struct command *command, struct error *error) {
     json_t *list = json_array();
+    world_of(command->connection->holder.identity.uid, error);
     for (const struct group *group = groups; group; group = group->hh.next)
-        if (group_admits(group, command->connection->holder.uid))
+        if (group_admits(group, command->connection->holder.identity))
             json_array_append_new(list, group_to_json(group, false));
     return command_answer(command, json_pack("{so}", "groups", list));
 }

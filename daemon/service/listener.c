@@ -9,7 +9,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/log.h"
 #include "daemon/service/connection.h"
 #include "ipc/address.h"
 
@@ -24,11 +23,12 @@ static int on_client(sd_event_source *io, int fd, uint32_t events, void *context
     if (client >= 0) {
         connection_open(sd_event_source_get_event(io), client);
     } else if (errno == EMFILE || errno == ENFILE) {
-        log_line(LOG_WARNING, "turning a client away: %s", strerror(errno));
         close(spare_fd);
         client = accept4(fd, NULL, NULL, SOCK_CLOEXEC);
+        struct error error;
+        error_set(&error, ERROR_LIMIT, "colld has no descriptor left for another client");
         if (client >= 0)
-            close(client);
+            connection_turn_away(client, &error);
         spare_fd = fcntl(lock_fd, F_DUPFD_CLOEXEC, 0);
     }
     return 0;
@@ -77,7 +77,7 @@ static bool remove_stale_socket(struct error *error) {
         return true;
     if (!S_ISSOCK(status.st_mode))
         return error_set(error, ERROR_EXISTS, "%s exists and is not a socket", address.sun_path);
-    int other = address_connect(address.sun_path, error);
+    int other = address_reach(&address, error);
     if (other >= 0) {
         close(other);
         return error_set(error, ERROR_EXISTS, "another program is already serving %s",
@@ -86,7 +86,7 @@ static bool remove_stale_socket(struct error *error) {
     return unlink(address.sun_path) == 0 || fail("remove", address.sun_path, error);
 }
 
-bool listener_open(sd_event *event, const char *path, struct error *error) {
+bool listener_open(sd_event *event, const char *path, gid_t gid, struct error *error) {
     address_default(&address);
     if (!(path ? address_from_path(&address, path, error) : make_default_folder(error)) ||
         !take_lock(error) || !remove_stale_socket(error))
@@ -98,6 +98,9 @@ bool listener_open(sd_event *event, const char *path, struct error *error) {
         bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0)
         return fail("create", address.sun_path, error);
     socket_fd = fd;
+    if (gid != NOT_SHARED &&
+        (lchown(address.sun_path, (uid_t)-1, gid) < 0 || chmod(address.sun_path, 0660) < 0))
+        return fail("give the \"socket_group\" access to", address.sun_path, error);
     if (listen(fd, SOMAXCONN) < 0 ||
         sd_event_add_io(event, &source, fd, EPOLLIN, on_client, NULL) < 0)
         return fail("listen on", address.sun_path, error);

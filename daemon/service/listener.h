@@ -5,8 +5,9 @@
 
 #include "protocol/error.h"
 
-/* path may be NULL for the default. Clients can connect from now on, and wait to be accepted. */
-bool listener_open(sd_event *event, const char *path, struct error *error);
+/* path may be NULL for the default, and gid -1 for no group. Clients can connect from now on, and
+ * wait to be accepted. */
+bool listener_open(sd_event *event, const char *path, gid_t gid, struct error *error);
 void listener_accept(void);
 void listener_close(void);
 const char *listener_path(void);

@@ -15,6 +15,7 @@
 #define BUSY_SOCKET_NS (200 * MICROSECOND)
 
 #define MOST_EVENTS_AT_ONCE 64
+#define EVENTS_TURN_NS (100 * MICROSECOND)
 
 static bool poll_memory(void) {
     bool progress = rings_poll();
@@ -26,7 +27,8 @@ static bool poll_memory(void) {
 
 static bool dispatch_events(sd_event *event) {
     int n = 0;
-    while (n < MOST_EVENTS_AT_ONCE && sd_event_run(event, 0) > 0)
+    for (uint64_t start = now_ns(); n < MOST_EVENTS_AT_ONCE && now_ns() - start < EVENTS_TURN_NS &&
+                                    sd_event_run(event, 0) > 0;)
         n++;
     return n > 0;
 }
@@ -53,7 +55,7 @@ void loop_run(sd_event *event, bool (*until)(void), uint64_t deadline_ns) {
 
         if (!progress && idle_ns > SPIN_NS && rings_sleep()) {
             bool polls = members_are_waiting() || scheduler_is_busy() || rings_have_replays() ||
-                         cluster_has_unsent();
+                         cluster_has_unsent() || connections_need_attention();
             uint64_t timeout_ns = polls ? poll_interval_ns(idle_ns) : UINT64_MAX;
             if (sleep_on_events(event, MIN(timeout_ns, deadline_ns - now)))
                 active_ns = event_ns = now_ns();
@@ -61,6 +63,7 @@ void loop_run(sd_event *event, bool (*until)(void), uint64_t deadline_ns) {
         }
         if (now - event_ns < BUSY_SOCKET_NS || now - looked_ns > QUIET_SOCKET_PERIOD_NS) {
             looked_ns = now;
+            reserve_refill();
             if (dispatch_events(event)) {
                 event_ns = now;
                 progress = true;

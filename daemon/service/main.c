@@ -134,7 +134,8 @@ static bool start(sd_event *event, const struct options *options, struct error *
         return false;
     uname(&system);
     config.node = options->node ? options->node : config.node ? config.node : system.nodename;
-    if (!listener_open(event, options->socket ? options->socket : config.socket, error))
+    if (!listener_open(event, options->socket ? options->socket : config.socket,
+                       config.socket_group, error))
         return false;
     if (sd_event_add_signal(event, NULL, SIGTERM, on_signal, NULL) < 0 ||
         sd_event_add_signal(event, NULL, SIGINT, on_signal, NULL) < 0 ||
@@ -148,7 +149,8 @@ static bool start(sd_event *event, const struct options *options, struct error *
     if (!settings || !workers_start(event, settings, on_worker_changed, error))
         return false;
     cluster_start(event, config.node);
-    return world_renew(error) && config_declare_groups(error);
+    world_renew();
+    return world_of(geteuid(), error) && config_declare_groups(error);
 }
 
 /* Operations that are running finish; those that still wait for other ranks fail. */

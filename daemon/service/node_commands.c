@@ -39,7 +39,7 @@ bool node_list_command(struct command *command, struct error *error) {
 }
 
 bool link_attach_command(struct command *command, struct error *error) {
-    uid_t uid = command->connection->holder.uid;
+    uid_t uid = command->connection->holder.identity.uid;
     if (uid != 0 && uid != geteuid())
         return error_set(error, ERROR_DENIED, "only colld's own user or root may attach a link");
     if (command->fds->n != 2 || command->fds->incomplete)

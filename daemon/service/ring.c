@@ -11,6 +11,8 @@
 /* Polls after which a silent ring goes to sleep, so that idle clients cost busy ones nothing. */
 #define MOST_EMPTY_POLLS 100000
 
+#define ENTRIES_PER_TURN 128
+
 /* A cell whose `replay` word is being watched. */
 struct trigger {
     struct trigger *prev, *next;
@@ -24,6 +26,7 @@ struct replay {
     uint32_t id;
     UT_hash_handle hh;
     struct trigger *trigger;
+    struct charge charge;
     uint64_t armed_at;
     uint32_t n;
     struct {
@@ -73,6 +76,7 @@ static void replay_free(struct replay *replay) {
         DL_DELETE(triggers, trigger);
         free(trigger);
     }
+    charge_refund(&replay->charge);
     for (uint32_t i = 0; i < replay->n; i++)
         description_unref(replay->ops[i].description);
     free(replay);
@@ -200,8 +204,7 @@ bool ring_drain(struct ring *ring) {
     struct connection *connection = ring->connection;
     uint32_t first = ring->consumed;
 
-    /* Space is given back only at the end, so an honest client cannot get further than this. */
-    while (!ring->is_closed && ring->consumed - first < RING_ENTRIES) {
+    while (!ring->is_closed && ring->consumed - first < ENTRIES_PER_TURN) {
         volatile struct ring_entry *entry = &ring->memory->entries[ring->consumed % RING_ENTRIES];
         if (atomic_load(&entry->sequence) != ring->consumed + 1 ||
             (int32_t)(entry->after_line - (uint32_t)connection->channel.lines_taken) > 0)
@@ -372,7 +375,9 @@ bool replay_arm_command(struct command *command, struct error *error) {
         calloc(1, sizeof(*replay) + json_array_size(params->ops) * sizeof(replay->ops[0]));
     if (!replay)
         return error_no_memory(error);
-    if (describe_replay(replay, ring, params->ops, error) &&
+    if (charge_take(&replay->charge, ring->connection->holder.user, RESOURCE_STORED_BYTES, KiB,
+                    error) &&
+        describe_replay(replay, ring, params->ops, error) &&
         !(replay->trigger = trigger_for(ring, (uint32_t)params->trigger)))
         error_no_memory(error);
     if (!replay->trigger) {

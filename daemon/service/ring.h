@@ -8,7 +8,8 @@
 void ring_close(struct ring *ring);
 void ring_free(struct ring *ring);
 
-/* Starts the entries that were written before the connection's next line. True if there were any.
+/* Starts some of the entries that were written before the connection's next line. True if there
+ * were any.
  */
 bool ring_drain(struct ring *ring);
 

@@ -136,6 +136,7 @@ typedef struct coll_join_options {
     uint64_t timeout_ms; /* the deadline of each operation; by default the daemon's */
     coll_route route;
     size_t staging_bytes; /* stage at most this much at a time */
+    const char *share;    /* a Unix group whose members may use the group too, if this creates it */
 } coll_join_options;
 
 #define COLL_ANY_RANK (-1)

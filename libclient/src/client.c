@@ -59,6 +59,7 @@ static void client_free(coll_client *client) {
     allocations_free(client);
     free(client->scales);
     error_free(client->error);
+    error_free(client->refusal);
     pthread_cond_destroy(&client->input_came);
     free(client);
 }

@@ -21,8 +21,9 @@ struct coll_client {
     struct channel channel;
     struct question *questions; /* requests that await their replies */
     uint64_t last_question;
-    const struct error *error; /* once colld is gone */
-    bool is_inherited;         /* by a forked child */
+    const struct error *error;   /* once colld is gone */
+    const struct error *refusal; /* why colld has turned the connection away */
+    bool is_inherited;           /* by a forked child */
 
     pthread_t watcher;
     int kick_fd;

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <utlist.h>
 
+#include "ipc/peer.h"
 #include "libclient/src/gpu/gpu.h"
 #include "libclient/src/household.h"
 #include "libclient/src/messages.h"
@@ -130,13 +131,16 @@ static bool read_options(coll_join_options *options, const coll_join_options *gi
            error_set(error, ERROR_INVALID, "%d is no \"route\"", (int)options->route);
 }
 
-static json_t *join_params(const char *name, int rank, int size, const coll_join_options *options) {
+static json_t *join_params(const char *name, int rank, int size, const coll_join_options *options,
+                           gid_t share) {
     const char *labels[][2] = {
         {"gpu", options->gpu}, {"job", options->job}, {"worker", options->worker}};
     json_t *params = json_pack("{ss so* so*}", "group", name, "rank",
                                rank == COLL_ANY_RANK ? NULL : json_integer(rank), "size",
                                size ? json_integer(size) : NULL);
 
+    if (options->share)
+        json_object_set_new(params, "share", json_uint(share));
     for (size_t i = 0; i < ARRAY_LENGTH(labels); i++)
         if (labels[i][1] && json_object_set_new(params, labels[i][0], json_string(labels[i][1])))
             json_decref(TAKE(params));
@@ -146,12 +150,16 @@ static json_t *join_params(const char *name, int rank, int size, const coll_join
 coll_status coll_group_join(coll_client *client, const char *name, int rank, int size,
                             const coll_join_options *options, coll_group **group) {
     coll_join_options chosen;
+    gid_t share = 0;
     struct error error;
     json_t *seat;
 
     if (!client_check(client, &error) || !check_given(group, "group", &error) ||
-        !read_options(&chosen, options, &error) || !ring_open(client, &error) ||
-        !(seat = client_ask(client, "group.join", join_params(name, rank, size, &chosen), &error)))
+        !read_options(&chosen, options, &error) ||
+        (chosen.share && !unix_group_find(chosen.share, &share, &error)) ||
+        !ring_open(client, &error) ||
+        !(seat = client_ask(client, "group.join", join_params(name, rank, size, &chosen, share),
+                            &error)))
         return failure_report(&error);
     coll_group like = {.route = chosen.route, .staging_bytes = chosen.staging_bytes};
     coll_group_set_timeout(&like, chosen.timeout_ms);

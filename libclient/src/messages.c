@@ -108,6 +108,10 @@ static void take_reply(coll_client *client, struct line *line) {
     DL_SEARCH_SCALAR(client->questions, question, id, id);
     if (question && !question->reply)
         question->reply = TAKE(line->json);
+    if (!id && !client->refusal) {
+        error_from_json(&line->error, json_object_get(line->json, "error"));
+        client->refusal = error_keep(&line->error);
+    }
     if (line->fds.n && client->lifeline_fd < 0)
         client->lifeline_fd = line->fds.fds[--line->fds.n];
 }

@@ -79,7 +79,7 @@ static void lose_daemon(coll_client *client) {
     pthread_mutex_lock(&client->lock);
 
     error_set(&error, ERROR_UNAVAILABLE, "colld has gone away");
-    client->error = error_keep(&error);
+    client->error = error_keep(client->refusal && !client->ring.is_open ? client->refusal : &error);
     error.written = true; /* nobody is left to say otherwise */
     ring_abandon(&client->ring);
     flights_fail_unfinished(client, &error);
