@@ -51,6 +51,11 @@ static inline void rank_set_remove(struct rank_set *set, uint32_t rank) {
     set->bits[rank / 64] &= ~(UINT64_C(1) << (rank % 64));
 }
 
+static inline void rank_set_add_all(struct rank_set *set, const struct rank_set *more) {
+    for (size_t i = 0; i < ARRAY_LENGTH(set->bits); i++)
+        set->bits[i] |= more->bits[i];
+}
+
 /* The lowest from `first` on, or MAX_RANKS. */
 uint32_t rank_set_next(const struct rank_set *set, uint32_t first);
 uint32_t rank_set_size(const struct rank_set *set);

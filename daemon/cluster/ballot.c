@@ -158,8 +158,8 @@ static void cast(struct ballot *ballot, enum ballot_state state, json_t *vote) {
     count_votes(ballot);
 }
 
-void ballot_answer_roll_call(struct ballot *ballot) {
-    cast(ballot, BALLOT_CALLED, json_object());
+void ballot_answer_roll_call(struct ballot *ballot, json_t *details) {
+    cast(ballot, BALLOT_CALLED, json_pack("{so*}", "details", details));
 }
 
 void ballot_vote(struct ballot *ballot, uint64_t value, json_t *details) {
@@ -265,6 +265,12 @@ void on_refusal_message(uint32_t from, json_t *message) {
 
 void ballots_review_soon(void) {
     needs_review = true;
+}
+
+void ballots_find_nodes(node_set *nodes) {
+    for (const struct ballot *ballot = ballots; ballot; ballot = ballot->hh.next)
+        if (ballot->owner)
+            rank_set_add_all(nodes, ballot->nodes);
 }
 
 bool ballots_poll(void) {

@@ -50,10 +50,9 @@ void *ballot_context(struct ballot_id id);
 /* Not while it is bound. With an error, the other nodes hear that as a refusal. */
 void ballot_close(struct ballot *ballot, const struct error *error);
 
-void ballot_answer_roll_call(struct ballot *ballot);
-
-/* Takes over the details. If they have "places", a node that has not opened the ballot is asked to
- * by joint_join(). */
+/* Both take over the details, which may be NULL. If they have "places", a node that has not opened
+ * the ballot is asked to by joint_join(). */
+void ballot_answer_roll_call(struct ballot *ballot, json_t *details);
 void ballot_vote(struct ballot *ballot, uint64_t value, json_t *details);
 
 bool ballot_is_waiting(const struct ballot *ballot); /* for the round that this node has voted in */
@@ -69,5 +68,6 @@ void ballot_refuse(struct ballot_id id, const node_set *nodes, const struct erro
 /* After an epoch has failed. */
 void ballots_review_soon(void);
 
-bool ballots_poll(void); /* true if a round has run */
+void ballots_find_nodes(node_set *nodes); /* of all that are open */
+bool ballots_poll(void);                  /* true if a round has run */
 void ballots_abandon(const struct error *cause);

@@ -1,5 +1,7 @@
 #include "daemon/cluster/catalogue.h"
 
+#include <utlist.h>
+
 #include "daemon/cluster/span.h"
 #include "daemon/run/scheduler.h"
 
@@ -38,9 +40,67 @@ bool catalogue_is_shared(const struct group *group) {
            rank_set_size(&group->nodes) > rank_set_has(&group->nodes, cluster.self);
 }
 
-void catalogue_announce(const struct group *group, const struct value *value, void (*done)(void *),
-                        void *context) {
-    cluster_call(&group->nodes, "value", describe(group, value), done, context);
+/* Until a node has heard of the new version, it may ask for the one before. */
+struct announcement {
+    struct announcement *prev, *next;
+    uint64_t group;
+    struct value replaced; /* its version is 0 if this node held none */
+    void (*done)(void *);
+    void *context;
+};
+
+static struct announcement *announcements;
+
+static void release_replaced(const struct announcement *announcement) {
+    buffer_unref(announcement->replaced.content.data);
+    buffer_unref(announcement->replaced.content.rows);
+}
+
+static void end_announcement(void *context) {
+    AUTO_FREE struct announcement *announcement = context;
+    DL_DELETE(announcements, announcement);
+    release_replaced(announcement);
+    announcement->done(announcement->context);
+}
+
+uint64_t catalogue_publish(const struct member *member, const char *name,
+                           const struct value_content *content, void (*done)(void *), void *context,
+                           struct error *error) {
+    const struct group *group = member->group;
+    const struct value *old = value_find(group, &(struct wanted_value){member->rank, NULL, name});
+    struct announcement *announcement = malloc(sizeof(*announcement));
+
+    if (!announcement)
+        return error_no_memory(error);
+    *announcement = (struct announcement){.group = group->id, .done = done, .context = context};
+    if (old && old->content.data) {
+        announcement->replaced = (struct value){old->content, old->version, old->rank, name};
+        buffer_ref(old->content.data);
+        buffer_ref(old->content.rows);
+    }
+    const struct value *value = value_publish(member, name, content, error);
+    if (!value) {
+        release_replaced(announcement);
+        free(announcement);
+        return 0;
+    }
+    DL_APPEND(announcements, announcement);
+    cluster_call(&group->nodes, "value", describe(group, value), end_announcement, announcement);
+    return value->version;
+}
+
+static const struct value *find_held(const struct group *group, const json_t *identity) {
+    const struct value *value = find_identified(group, identity);
+    uint64_t version = json_member_uint(identity, "version");
+
+    if (value && value->content.data && value->version == version)
+        return value;
+    for (const struct announcement *each = announcements; each; each = each->next)
+        if (each->group == group->id && each->replaced.version == version &&
+            each->replaced.rank == json_member_uint(identity, "rank") &&
+            strcmp(each->replaced.name, json_member_string(identity, "name")) == 0)
+            return &each->replaced;
+    return NULL;
 }
 
 void on_value_message(uint32_t from, json_t *message) {
@@ -176,6 +236,7 @@ static struct job *pull_job(struct ballot_id id, const struct stored_array *arra
     for (uint32_t i = 0; i < n; i++)
         job_set_source(job, i, arrays[i].port, (struct layout){1, arrays[i].size});
     job_set_target(job, 0, copy, (struct layout){n, 0, starts});
+    job->follows_local_work = true;
     if (!span_open(job, id, (struct ballot_scope){0}))
         job_free(TAKE(job));
     return job;
@@ -221,9 +282,8 @@ static bool gather_loan(struct loan *loan, uint32_t from, json_t *message, struc
     if (!loan->arrays || !loan->starts)
         return error_no_memory(error);
     json_array_foreach(group ? identities : NULL, i, identity) {
-        const struct value *value = find_identified(group, identity);
-        if (value && value->content.data &&
-            value->version == json_member_uint(identity, "version")) {
+        const struct value *value = find_held(group, identity);
+        if (value) {
             loan->n += value_list_arrays(value, loan->arrays + loan->n);
             continue;
         }

@@ -6,10 +6,14 @@
 
 bool catalogue_is_shared(const struct group *group);
 
-/* These three call back when the other nodes know, or this node does; at once unless it is shared.
- * The second drops the value. */
-void catalogue_announce(const struct group *group, const struct value *value, void (*done)(void *),
-                        void *context);
+/* Publishes in a group that is shared. Returns the version, or 0; and then calls back, later, when
+ * the other nodes know. */
+uint64_t catalogue_publish(const struct member *member, const char *name,
+                           const struct value_content *content, void (*done)(void *), void *context,
+                           struct error *error);
+
+/* These two call back, perhaps at once, when the other nodes know of the drop, or this node of all
+ * their values. */
 void catalogue_withdraw(struct group *group, const struct value *value, void (*done)(void *),
                         void *context);
 void catalogue_complete(struct group *group, void (*done)(void *), void *context);

@@ -10,12 +10,15 @@
 #include "daemon/cluster/relay.h"
 #include "daemon/cluster/reunion.h"
 #include "daemon/log.h"
+#include "daemon/reserve.h"
 #include "daemon/run/worker.h"
+#include "daemon/service/loop.h"
 #include "ipc/spin.h"
 
 #define LAZY_NS MILLISECOND
 
-/* Each node watches the one before it, and tells all the others. */
+/* Each node watches the one before it and those that it is waiting for, and tells all the others.
+ */
 #define HEARTBEAT_NS (500 * MILLISECOND)
 #define MOST_MISSED_HEARTBEATS 6
 
@@ -29,7 +32,7 @@ struct letter {
 struct pending_call {
     struct pending_call *prev, *next;
     uint64_t id;
-    uint32_t n_awaited;
+    node_set awaited;
     void (*done)(void *);
     void *context;
 };
@@ -40,7 +43,7 @@ static sd_event *event_loop;
 static struct channel channel = {.fd = -1};
 static sd_event_source *io, *heartbeat;
 static uint64_t flush_by_ns; /* 0 if nothing is queued */
-static unsigned missed_heartbeats;
+static uint8_t missed_heartbeats[MAX_NODES];
 
 static struct letter **inboxes; /* by node: messages that are ahead of the ledger */
 static node_set nodes_with_letters;
@@ -132,20 +135,16 @@ void cluster_send_to(uint32_t node, const char *type, json_t *message) {
 void cluster_call(const node_set *to, const char *type, json_t *message, void (*done)(void *),
                   void *context) {
     static uint64_t last_id;
-    struct pending_call *call = malloc(sizeof(*call));
 
     json_object_set_new(message, "call", json_uint(++last_id));
-    uint32_t n = send_by(to, type, message, 1);
-    if (call && n) {
-        *call =
-            (struct pending_call){.id = last_id, .n_awaited = n, .done = done, .context = context};
-        DL_APPEND(calls, call);
+    if (!send_by(to, type, message, 1)) {
+        done(context);
         return;
     }
-    if (n)
-        cluster_give_up("it has run out of memory");
-    free(call);
-    done(context);
+    struct pending_call *call = reserve_malloc(sizeof(*call));
+    *call = (struct pending_call){.id = last_id, .awaited = *to, .done = done, .context = context};
+    rank_set_remove(&call->awaited, cluster.self);
+    DL_APPEND(calls, call);
 }
 
 static void end_call(struct pending_call *call) {
@@ -157,7 +156,9 @@ static void end_call(struct pending_call *call) {
 static void on_answer_message(uint32_t from, json_t *message) {
     struct pending_call *call;
     DL_SEARCH_SCALAR(calls, call, id, json_member_uint(message, "answers"));
-    if (call && --call->n_awaited == 0)
+    if (call)
+        rank_set_remove(&call->awaited, from);
+    if (call && !rank_set_size(&call->awaited))
         end_call(call);
 }
 
@@ -205,15 +206,19 @@ static void read_letters(void) {
     }
 }
 
-static void receive(json_t *message) {
+/* False for a mere heartbeat. */
+static bool receive(json_t *message) {
     uint32_t from = (uint32_t)json_member_uint(message, "from");
     const char *type = json_member_string(message, "type");
     struct letter *letter;
 
+    missed_heartbeats[from % MAX_NODES] = 0;
     if (!type || from >= cluster.n_nodes) {
         cluster_give_up("its link has sent something unreadable");
     } else if (strcmp(type, "heartbeat") == 0) {
-        missed_heartbeats = 0;
+        if (json_object_get(message, "asks"))
+            cluster_send_to(from, "heartbeat", json_object());
+        return false;
     } else if (strcmp(type, "lost") == 0) {
         struct error cause;
         json_t *node = json_object_get(message, "node");
@@ -232,6 +237,7 @@ static void receive(json_t *message) {
     } else {
         cluster_give_up("it has run out of memory");
     }
+    return true;
 }
 
 static void flush(void) {
@@ -242,6 +248,7 @@ static void flush(void) {
 
 static int on_socket(sd_event_source *source, int fd, uint32_t events, void *context) {
     struct line line;
+    bool has_news = false;
 
     if (events & EPOLLOUT)
         flush();
@@ -249,24 +256,44 @@ static int on_socket(sd_event_source *source, int fd, uint32_t events, void *con
     while (!loss && channel_take(&channel, &line)) {
         /* A link that is killed may leave half a line. */
         if (line.json || !channel.ended)
-            receive(line.json);
+            has_news |= receive(line.json);
         line_clear(&line);
     }
     if (channel.ended) {
         error_set(&line.error, ERROR_PEER_LOST, "colld-link has gone");
         note_loss(NOBODY, &line.error);
     }
-    cluster_poll();
+    if (!cluster_poll() && !has_news)
+        loop_stay_idle();
     return 0;
+}
+
+static void check_watched_nodes(void) {
+    node_set watched = {0}, asked = {0};
+
+    rank_set_add(&watched, (cluster.self + cluster.n_nodes - 1) % cluster.n_nodes);
+    for (const struct pending_call *call = calls; call; call = call->next)
+        rank_set_add_all(&watched, &call->awaited);
+    ledger_find_awaited(&watched);
+    ballots_find_nodes(&watched);
+    rank_set_remove(&watched, cluster.self);
+    for (uint32_t node = 0; node < cluster.n_nodes; node++) {
+        missed_heartbeats[node] = rank_set_has(&watched, node) ? missed_heartbeats[node] + 1 : 0;
+        if (missed_heartbeats[node] > MOST_MISSED_HEARTBEATS)
+            lose_node(node, "it has fallen silent");
+        else if (missed_heartbeats[node] > 2)
+            rank_set_add(&asked, node);
+    }
+    cluster_send(&asked, "heartbeat", json_pack("{sb}", "asks", true));
 }
 
 static int on_heartbeat(sd_event_source *source, uint64_t time, void *context) {
     cluster_send_to((cluster.self + 1) % cluster.n_nodes, "heartbeat", json_object());
-    if (cluster.n_nodes > 1 && ++missed_heartbeats > MOST_MISSED_HEARTBEATS)
-        lose_node((cluster.self + cluster.n_nodes - 1) % cluster.n_nodes, "it has fallen silent");
+    check_watched_nodes();
     sd_event_source_set_time(source, (now_ns() + HEARTBEAT_NS) / MICROSECOND);
     sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
-    cluster_poll();
+    if (!cluster_poll())
+        loop_stay_idle();
     return 0;
 }
 
@@ -339,7 +366,7 @@ bool cluster_attach(json_t *nodes, uint32_t self, struct fd_list *fds, struct er
     json_decref(TAKE(former_nodes));
     json_decref(cluster.nodes);
     cluster = (struct cluster){CLUSTER_FORMING, n_nodes, self, json_incref(nodes)};
-    missed_heartbeats = 0;
+    memset(missed_heartbeats, 0, sizeof(missed_heartbeats));
     letters_tried_at = 0;
     ledger_suspend();
     reunion_begin();

@@ -80,7 +80,7 @@ void cluster_send_to(uint32_t node, const char *type, json_t *message);
 /* May wait a moment for others to travel with. */
 void cluster_send_lazily(const node_set *to, const char *type, json_t *message);
 
-/* Calls back, perhaps at once, when those nodes have handled the message or are lost. */
+/* Calls back when those nodes have handled the message or are lost; at once if there are none. */
 void cluster_call(const node_set *to, const char *type, json_t *message, void (*done)(void *),
                   void *context);
 

@@ -8,8 +8,10 @@ static struct ballot_id creation_id(const struct places *places) {
 }
 
 void joint_free(struct joint *joint) {
-    if (joint)
-        free(joint->places.list);
+    if (!joint)
+        return;
+    json_decref(joint->unique_id);
+    free(joint->places.list);
     free(joint);
 }
 
@@ -58,8 +60,8 @@ void on_communicator_gone_message(uint32_t from, json_t *message) {
             (joint->name ? joint->name != json_member_uint(message, "name")
                          : !ballot_has_heard_from(joint->ballot, from)))
             continue;
-        joint->is_quiet = true;
         if (described) {
+            joint->is_quiet = true;
             error_from_json(&error, described);
             error_prefix(&error, "on node \"%s\", ", node_name(from));
             communicator_drop(communicator, &error);
@@ -104,26 +106,34 @@ static void on_refusal(void *context, const struct error *error) {
 }
 
 /* A node that cannot take part says so in its vote, since a refusal could start a new attempt. */
-static void vote(void *context, json_t *unique_id, const struct error *error) {
+static void vote(void *context) {
     struct communicator *communicator = context;
-    const struct joint *joint = communicator->joint;
-    json_t *places = json_array();
+    struct joint *joint = communicator->joint;
+    ballot_vote(joint->ballot, 0,
+                json_pack("{so* so*}", "unique_id", TAKE(joint->unique_id), "error",
+                          communicator->error ? error_to_json(communicator->error) : NULL));
+}
+
+/* The id comes from a worker, which may be busy with another creation until that has been agreed.
+ */
+static void call_roll(void *context, json_t *unique_id, const struct error *error) {
+    struct communicator *communicator = context;
+    struct joint *joint = communicator->joint;
+    json_auto_t *places = json_array();
 
     if (error)
         communicator_drop(communicator, error);
+    joint->unique_id = json_incref(unique_id);
     for (uint32_t i = 0; i < joint->places.n; i++)
         json_array_append_new(places, json_uint(joint->places.list[i]));
-    json_auto_t *details =
-        json_pack("{so sO* so*}", "places", places, "unique_id", unique_id, "error",
-                  communicator->error ? error_to_json(communicator->error) : NULL);
     if (joint->ballot)
-        ballot_vote(joint->ballot, 0, TAKE(details));
+        ballot_answer_roll_call(joint->ballot, json_pack("{sO}", "places", places));
     communicator_unref(communicator);
 }
 
 /* Takes over the list. */
 static struct communicator *start(struct places places) {
-    static const struct ballot_owner owner = {.run = create, .on_refusal = on_refusal};
+    static const struct ballot_owner owner = {vote, create, on_refusal};
     struct communicator *old = joint_find(&places, true);
     struct joint *joint = calloc(1, sizeof(*joint));
 
@@ -150,9 +160,9 @@ static struct communicator *start(struct places places) {
     }
     communicator_ref(communicator); /* the ballot's */
     if (place_node(places.list[0]) == cluster.self && !communicator->error)
-        communicator_ask_for_id(communicator, vote);
+        communicator_ask_for_id(communicator, call_roll);
     else
-        vote(communicator_ref(communicator), NULL, NULL);
+        call_roll(communicator_ref(communicator), NULL, NULL);
     return communicator;
 }
 

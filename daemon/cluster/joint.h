@@ -10,6 +10,7 @@ struct joint {
     node_set nodes;
     uint64_t name; /* the same on all its nodes; 0 until its creation has been launched */
     struct ballot *ballot;
+    json_t *unique_id;
     bool is_quiet; /* the other nodes need not be told when it is dropped */
 };
 

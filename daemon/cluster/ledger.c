@@ -108,6 +108,15 @@ void ledger_sync(void (*done)(void *), void *context) {
     cluster_call(&sequencer, "sync", json_object(), done, context);
 }
 
+void ledger_find_awaited(node_set *nodes) {
+    for (uint32_t node = 0; is_suspended && node < cluster.n_nodes; node++)
+        rank_set_add(nodes, node);
+    if (own || foreign)
+        rank_set_add(nodes, SEQUENCER);
+    if (order)
+        rank_set_add(nodes, order->origin);
+}
+
 void ledger_suspend(void) {
     is_suspended = true;
     position = 0;

@@ -19,6 +19,8 @@ void ledger_sync(void (*done)(void *), void *context);
 /* 0 while a cluster is forming, and then one more than the entries applied. */
 uint64_t ledger_position(void);
 
+void ledger_find_awaited(node_set *nodes);
+
 /* Around a change of the cluster. In between, entries are only collected. */
 void ledger_suspend(void);
 void ledger_begin(void); /* the new cluster's messages may be handled from now on */

@@ -122,11 +122,19 @@ static bool choose_communicator(struct job *job) {
 bool span_step(struct job *job) {
     struct span *span = job->span;
 
+    if (span->is_last_round && !ballot_is_waiting(span->ballot)) {
+        struct error error;
+        error_set(&error, ERROR_ABORTED, "the group has been destroyed");
+        job_fail(job, &error);
+        return false;
+    }
     if (ballot_is_waiting(span->ballot) || !job_prepare(job) ||
         (needs_communicator(job) && !choose_communicator(job)))
         return false;
-    if (!job->extent || ((span->has_windows || span->lacks_communicator) && !span->is_called))
-        ballot_answer_roll_call(span->ballot);
+    bool may_be_late = span->has_windows || span->lacks_communicator ||
+                       (job->follows_local_work && !span->has_met);
+    if (!job->extent || (may_be_late && !span->is_called))
+        ballot_answer_roll_call(span->ballot, NULL);
     else
         ballot_vote(span->ballot, job->communicator ? job->communicator->joint->name : 0, NULL);
     return true;

@@ -16,6 +16,7 @@ struct span {
     bool has_windows;        /* so a client can hold any turn up */
     bool lacks_communicator; /* on some node */
     bool is_called;          /* every node is known to be ready for the next turn */
+    bool is_last_round;      /* this node votes no more, since its group has been destroyed */
     bool has_met;            /* all have got as far as this job */
 };
 

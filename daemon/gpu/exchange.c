@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "daemon/gpu/device.h"
+#include "daemon/log.h"
 #include "protocol/base64.h"
 
 #define WARM_UP_BYTES 1024
@@ -119,10 +120,12 @@ static bool launch(const struct slot *slot, const struct exchange *steps, uint32
     return queued && check_nccl(ended, "launch", error) && settle(slot, "launch", error);
 }
 
-/* NCCL may notice a dead peer before colld does. That is no fault of this worker, and colld is
- * about to have the communicator aborted. Any other failure leaves nothing but a restart. */
+/* NCCL may notice a dead peer before colld does. That is no fault of this worker, and colld has
+ * the communicator aborted on all of them. */
 static void await_abort(const struct slot *slot, const struct error *error) {
     uint64_t deadline = now_ns() + 6 * SECOND;
+    log_line(LOG_WARNING, "%s", error->message);
+    atomic_store(&device.mailbox->failed[slot - slots], slot->id);
     while (slot->handle && now_ns() < deadline)
         device_pause();
     if (slot->handle)

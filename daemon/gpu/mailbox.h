@@ -27,6 +27,9 @@ struct mailbox {
      * waiting for a peer that is gone. */
     alignas(64) _Atomic uint64_t doomed[MAX_COMMUNICATORS];
 
+    _Atomic uint64_t
+        failed[MAX_COMMUNICATORS]; /* the id of one in which NCCL has reported an error */
+
     struct mailbox_batch {
         uint64_t after_line;
         uint32_t communicator; /* its slot, if there are exchanges */

@@ -47,7 +47,7 @@ static void cancel_requests(struct epoch *epoch, const struct member *member,
     struct request *stays = NULL, *request;
     while ((request = stays ? stays->next : epoch->requests)) {
         bool chosen = !member || request->member == member;
-        if (!chosen || (request->match && request->match->busy))
+        if (!chosen || (request->match && (request->match->busy || request->match->is_spared)))
             stays = request;
         if (chosen)
             request_cancel(request, cause);
@@ -302,7 +302,8 @@ void epoch_expect(struct epoch *epoch, const struct request *request) {
 
 void epoch_admit(struct epoch *epoch, struct request *request) {
     request->state = REQUEST_ADMITTED;
-    request->deadline_ns = now_ns() + request->description->timeout_ms * MILLISECOND;
+    request->admitted_ns = now_ns();
+    request->deadline_ns = request->admitted_ns + request->description->timeout_ms * MILLISECOND;
     watch_deadline(epoch, request->deadline_ns);
     if (!check_peers(epoch, request))
         return;

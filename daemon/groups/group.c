@@ -11,6 +11,7 @@
 #include "daemon/groups/value.h"
 #include "daemon/groups/world.h"
 #include "daemon/log.h"
+#include "daemon/operations/match.h"
 
 struct group *groups;
 static struct group *groups_by_name;
@@ -117,8 +118,7 @@ struct group *group_new(const char *name, uint64_t id, uint64_t size, struct own
                                 .name = strdup(name),
                                 .owner = owner,
                                 .size = (uint32_t)size,
-                                .seats = calloc(size, sizeof(struct seat)),
-                                .namesake = group_namesakes(name)};
+                                .seats = calloc(size, sizeof(struct seat))};
     if (!group || !group->name || !group->seats) {
         group_unref(group);
         error_no_memory(error);
@@ -129,7 +129,12 @@ struct group *group_new(const char *name, uint64_t id, uint64_t size, struct own
         group->charges[0] = charge_force(user_get(owner.uid), RESOURCE_GROUPS, 1);
         group->charges[1] = charge_force(user_get(owner.uid), RESOURCE_SEATS, size);
     }
-    set_namesakes(group->namesake, group);
+    struct group *namesakes = group_namesakes(name), *first = namesakes, **link = &first;
+    while (*link && (*link)->id < id) /* in one order on every node */
+        link = &(*link)->namesake;
+    group->namesake = *link;
+    *link = group;
+    set_namesakes(namesakes, first);
     HASH_ADD(hh, groups, id, sizeof(id), group);
     return group;
 }
@@ -224,6 +229,9 @@ void group_destroy(struct group *group, const struct error *cause) {
     set_namesakes(namesakes, rest);
     HASH_DEL(groups, group);
     group->destroyed = true;
+    for (struct epoch *epoch = group->epochs; epoch; epoch = epoch->next)
+        if (epoch->has_other_nodes && !epoch->error)
+            matches_spare(epoch);
     fail_epochs(group, cause);
     /* The others stay until they leave, to be told what has happened. */
     for (uint32_t rank = 0; rank < group->size; rank++)

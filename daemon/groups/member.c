@@ -8,6 +8,7 @@
 #include "daemon/cluster/proxy.h"
 #include "daemon/groups/epoch.h"
 #include "daemon/groups/request.h"
+#include "daemon/groups/value.h"
 
 struct drain_waiter {
     struct drain_waiter *next;
@@ -93,10 +94,13 @@ json_t *member_identify(const struct member *member, const char *kind) {
                      member->rank, "tenure", json_uint(member->tenure));
 }
 
-struct member *member_identified(const json_t *entry) {
+struct member *member_identified(const json_t *entry, uint32_t origin) {
     const struct group *group = group_by_id(json_member_uint(entry, "group"));
     struct member *member = group ? group->seats[json_member_uint(entry, "rank")].member : NULL;
-    return member && member->tenure == json_member_uint(entry, "tenure") ? member : NULL;
+    return member && member_node(member) == origin &&
+                   member->tenure == json_member_uint(entry, "tenure")
+               ? member
+               : NULL;
 }
 
 static struct member *seat(struct group *group, uint32_t rank, struct member_labels labels,
@@ -215,10 +219,17 @@ static bool explain_eviction(const struct member *member, struct error *error) {
     return false;
 }
 
+static void drop_if_own(const struct value *value, void *context) {
+    const struct member *member = context;
+    if (value->rank == member->rank)
+        value_drop(member->group, value);
+}
+
 void member_evict(struct member *member) {
     struct error cause;
     explain_eviction(member, &cause);
     epoch_fail(member->epoch, &cause);
+    values_visit(member->group, drop_if_own, member);
     unseat(member);
     member_unref(member);
 }
@@ -326,10 +337,11 @@ static uint32_t local_rank_of(const struct member *member) {
 json_t *member_seat_to_json(const struct member *member) {
     const struct group *group = member->group;
     const struct worker *gpu = member->gpu == NO_GPU ? NULL : &workers[member->gpu];
-    json_t *json = json_pack("{ss so si si si so ss* ss*}", "group", group->name, "id",
-                             json_uint(group->id), "rank", member->rank, "size", group->size,
-                             "local_rank", local_rank_of(member), "epoch", json_uint(member->epoch->number),
-                             "gpu", gpu ? gpu->name : NULL, "gpu_uuid", gpu ? gpu->uuid : NULL);
+    json_t *json =
+        json_pack("{ss so si si si so ss* ss*}", "group", group->name, "id", json_uint(group->id),
+                  "rank", member->rank, "size", group->size, "local_rank", local_rank_of(member),
+                  "epoch", json_uint(member->epoch->number), "gpu", gpu ? gpu->name : NULL,
+                  "gpu_uuid", gpu ? gpu->uuid : NULL);
     group_describe_parent(group, json);
     return json;
 }

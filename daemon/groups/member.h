@@ -52,7 +52,7 @@ struct member_labels member_labels_from_entry(const json_t *entry, uint32_t node
 
 /* For a ledger entry about the member, and the other way round. */
 json_t *member_identify(const struct member *member, const char *kind);
-struct member *member_identified(const json_t *entry);
+struct member *member_identified(const json_t *entry, uint32_t origin);
 
 /* What the ledger does on every node. Seat and holder each keep a reference. A member of this node
  * whose client has gone, so that there is no holder, leaves again at once. */

@@ -26,7 +26,7 @@ struct request {
     bool is_announced;
     struct charge charge;
     bool is_replay;
-    uint64_t deadline_ns;
+    uint64_t admitted_ns, deadline_ns;
     struct match *match;
     uint32_t n_values_found;
 

@@ -70,6 +70,8 @@ static bool collect(struct match *match, enum role role, struct buffer **storage
     for (uint32_t i = 0; job && i < match->n; i++)
         job_set_source(job, i, match->requests[i]->ports[role],
                        operation_layout(match->requests[i]->operation, role));
+    if (job)
+        job->follows_local_work = true;
     for (uint32_t i = 0; job && i < n_nodes; i++)
         job_set_target(job, i, targets[i], (struct layout){match->n, 0, starts});
     return match_run(match, job, false, error);

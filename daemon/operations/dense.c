@@ -111,6 +111,7 @@ static bool move_data(struct match *match, struct error *error) {
     for (uint32_t i = 0; i < job->transfer.n_sources; i++) {
         job_set_source(job, i, sources[i]->ports[ROLE_SEND],
                        operation_layout(sources[i]->operation, ROLE_SEND));
+        job->follows_local_work |= sources[i]->operation->scaling == SCALING_BUFFER;
         job->transfer.scaled |= sources[i]->operation->scaling != SCALING_NONE;
     }
     for (uint32_t i = 0; job->transfer.scaled && i < match->n; i++)

@@ -9,6 +9,7 @@
 #include "daemon/run/chore.h"
 #include "daemon/run/scheduler.h"
 #include "daemon/service/call.h"
+#include "ipc/spin.h"
 
 static const struct procedure *procedure_of(enum method method) {
     switch (methods[method].family) {
@@ -41,10 +42,21 @@ static void match_free(struct match *match) {
 
 static void start_over(struct match *match) {
     struct request *request = match->requests[0];
+    uint64_t timeout_ms = request->description->timeout_ms;
+    struct error error;
+
     match_free(match);
     request->match = NULL;
     request->state = REQUEST_ADMITTED;
-    fetch_admit(request);
+    if (now_ns() - request->admitted_ns < timeout_ms * MILLISECOND) {
+        fetch_admit(request);
+        return;
+    }
+    error_set(&error, ERROR_TIMEOUT,
+              "for %" PRIu64
+              " ms, values were replaced on their nodes before they could be fetched",
+              timeout_ms);
+    request_cancel(request, &error);
 }
 
 static void match_finish(struct match *match) {
@@ -74,12 +86,13 @@ static void match_continue(struct match *match) {
         start_over(match);
     } else if (match->error && !epoch->error && family_of(match) != FAMILY_VALUE) {
         epoch_break(epoch, match->error);
-    } else if (match->error || !is_collective(match)) {
-        match_finish(match);
     } else {
-        /* In order, so that a count of completed collectives says which ones they are. */
-        match->succeeded = true;
         epoch_ref(epoch);
+        if (match->error || !is_collective(match))
+            match_finish(match);
+        else
+            match->succeeded = true;
+        /* In order, so that a count of completed collectives says which ones they are. */
         while (epoch->matched && epoch->matched->succeeded)
             match_finish(epoch->matched);
         epoch_unref(epoch);
@@ -124,7 +137,27 @@ void match_start(struct request *const *requests, uint32_t n) {
     match_continue(match);
 }
 
+static bool spare(struct match *match) {
+    struct job *job = match->job;
+    match->is_spared =
+        match->succeeded || (match->procedure == &dense_procedure && job && job->span &&
+                             (ballot_is_waiting(job->span->ballot) || !job_has_more(job)));
+    if (match->is_spared && job)
+        job->span->is_last_round = true;
+    return match->is_spared;
+}
+
+void matches_spare(struct epoch *epoch) {
+    for (struct match *match = epoch->matched; match && spare(match);)
+        match = match->next;
+    for (const struct request *request = epoch->requests; request; request = request->next)
+        if (request->match && !is_collective(request->match))
+            spare(request->match);
+}
+
 void match_cancel(struct match *match, const struct error *cause) {
+    if (match->is_spared)
+        return;
     match->is_cancelled = true;
     if (!match->error)
         match->error = error_keep(cause);

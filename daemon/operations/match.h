@@ -31,7 +31,7 @@ struct match {
     struct job *job;
     bool job_is_output;
     bool written;
-    bool is_cancelled;
+    bool is_cancelled, is_spared;
     bool succeeded; /* and waits for earlier collectives */
     const struct error *error;
 
@@ -51,6 +51,10 @@ void match_start(struct request *const *requests, uint32_t n);
 
 /* Fails it now or, if it is busy, when that has ended. */
 void match_cancel(struct match *match, const struct error *cause);
+
+/* Before a group is destroyed. What has finished on the destroyer's node is let finish on this one:
+ * the matches that have nothing left to vote on. */
+void matches_spare(struct epoch *epoch);
 
 /* For stages. Each makes the match busy. The job may be NULL, which is an error. */
 bool match_run(struct match *match, struct job *job, bool is_output, struct error *error);

@@ -16,16 +16,19 @@ static bool commit(struct match *match, struct error *error) {
                                     .width = match->operation->width,
                                     .data = collection->values,
                                     .rows = collection->rows};
-    const struct value *value =
-        value_publish(request->member, request->description->name, &content, error);
-    if (!value)
-        return false;
-    match_report(match, json_pack("{so}", "version", json_uint(value->version)));
+    const char *name = request->description->name;
+    uint64_t version;
+
     if (catalogue_is_shared(request->member->group)) {
-        match->busy = true;
-        catalogue_announce(request->member->group, value, on_announced, match);
+        version = catalogue_publish(request->member, name, &content, on_announced, match, error);
+        match->busy = version;
+    } else {
+        const struct value *value = value_publish(request->member, name, &content, error);
+        version = value ? value->version : 0;
     }
-    return true;
+    if (version)
+        match_report(match, json_pack("{so}", "version", json_uint(version)));
+    return version;
 }
 
 const struct procedure publish_procedure = {

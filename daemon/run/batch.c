@@ -17,7 +17,7 @@
 
 static struct batch *batches, *spare_batches;
 static struct batch *bridge_user;
-static const struct user *next_on_bridge;
+static const void *next_on_bridge;
 static uint64_t n_polls, bridge_claimed_at;
 static unsigned n_host_batches;
 static uint64_t n_spans_begun, n_spans_launched;
@@ -28,26 +28,29 @@ bool batch_admits(const struct batch *batch, const struct job *job) {
            batch->communicator == job->communicator && batch->n_jobs < JOBS_PER_BATCH;
 }
 
-/* A user who waits for another's batch is next, for as long as it keeps asking. */
+/* Turns are shared out among users, with all that involves other nodes as one more. */
+static const void *party_of(const struct job *job) {
+    return job->span ? (const void *)&cluster : job->user;
+}
+
+/* A party that waits for another's batch is next, for as long as it keeps asking. */
 static bool bridge_is_free(const struct batch *open, const struct job *job) {
     if (bridge_claimed_at + 1 < n_polls)
         next_on_bridge = NULL;
-    if (bridge_user && bridge_user->jobs[0]->user != job->user && !next_on_bridge)
-        next_on_bridge = job->user;
-    if (next_on_bridge == job->user)
+    if (bridge_user && party_of(bridge_user->jobs[0]) != party_of(job) && !next_on_bridge)
+        next_on_bridge = party_of(job);
+    if (next_on_bridge == party_of(job))
         bridge_claimed_at = n_polls;
-    if (bridge_user)
-        return bridge_user == open;
-    return job->span || !next_on_bridge || next_on_bridge == job->user;
+    return bridge_user ? bridge_user == open : !next_on_bridge || next_on_bridge == party_of(job);
 }
 
 static bool has_had_share(const struct job *job) {
     gpu_set gpus = job->transfer.gpus;
     unsigned n = 0;
     for (const struct batch *batch = batches; batch; batch = batch->next)
-        n += batch->jobs[0]->user == job->user && !batch->span_number &&
-             (gpus ? batch->gpus & gpus : !batch->gpus);
-    return n >= BATCHES_PER_USER;
+        n +=
+            party_of(batch->jobs[0]) == party_of(job) && (gpus ? batch->gpus & gpus : !batch->gpus);
+    return n >= (job->span ? LINK_BATCHES : BATCHES_PER_USER);
 }
 
 bool batch_has_room(const struct batch *open, const struct job *job) {
@@ -55,7 +58,7 @@ bool batch_has_room(const struct batch *open, const struct job *job) {
         return false;
     if (open)
         return true;
-    if (!job->span && has_had_share(job))
+    if (has_had_share(job))
         return false;
     FOR_EACH_GPU(gpu, job->transfer.gpus)
         if (workers[gpu].reserved == MAILBOX_BATCHES)
@@ -116,7 +119,7 @@ bool batch_add(struct batch *batch, struct job *job) {
     job->written = true;
     if (job->uses_bridge)
         bridge_user = batch;
-    if (job->uses_bridge && next_on_bridge == job->user)
+    if (job->uses_bridge && next_on_bridge == party_of(job))
         next_on_bridge = NULL;
     if (!plan_add(&batch->plan, &job->transfer, &job->cursor))
         return false;
@@ -209,7 +212,12 @@ static bool stage_is_over(struct batch *batch) {
     if (batch->stage == STAGE_EXCHANGE && batch->parcel.relay &&
         parcel_state(batch->parcel) == LINK_RUNNING)
         return false;
-    return !batch->work && !batch->running;
+    /* A worker whose creation has failed finishes a batch without the exchange, and says so later.
+     */
+    const struct communicator *communicator =
+        batch->stage == STAGE_EXCHANGE ? batch->communicator : NULL;
+    return !batch->work && !batch->running &&
+           (!communicator || communicator->ready || communicator->error);
 }
 
 static void start_stage(struct batch *batch) {

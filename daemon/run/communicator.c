@@ -219,6 +219,21 @@ void communicator_warm(gpu_set gpus, communicator_callback *callback, void *cont
     communicator_unref(communicator);
 }
 
+void communicators_check(const struct worker *worker, bool is_stuck) {
+    struct error error;
+    for (size_t slot = 0; slot < MAX_COMMUNICATORS; slot++) {
+        struct communicator *communicator = cache[slot];
+        bool has_failed =
+            communicator && atomic_load(&worker->mailbox->failed[slot]) == communicator->id;
+        if (!has_failed && !(is_stuck && communicator && communicator->joint &&
+                             communicator->gpus & GPU_BIT(worker->gpu)))
+            continue;
+        error_set(&error, ERROR_UNAVAILABLE, "NCCL %s on GPU \"%s\"",
+                  has_failed ? "has failed" : "makes no progress", worker->name);
+        communicator_drop(communicator, &error);
+    }
+}
+
 void communicators_drop_with(const struct worker *lost) {
     struct error error;
     worker_lost_error(lost, &error);

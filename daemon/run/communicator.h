@@ -43,6 +43,8 @@ void communicator_create(struct communicator *communicator, json_t *unique_id, u
 void communicator_drop(struct communicator *communicator, const struct error *error);
 void communicator_retire(struct communicator *communicator);
 
+/* Drops those that the worker reports as failed and, if it is stuck, those with other nodes. */
+void communicators_check(const struct worker *worker, bool is_stuck);
 void communicators_drop_with(const struct worker *lost);
 json_t *communicators_to_json(void);
 uint64_t communicators_created(void);

@@ -54,6 +54,7 @@ struct job {
     void *context;
 
     bool has_remote_ports;
+    bool follows_local_work; /* on any of its nodes, which may therefore come to it late */
     struct span *span;
     bool has_lost_worker;
 

@@ -10,7 +10,9 @@
 #include <utlist.h>
 
 #include "daemon/log.h"
+#include "daemon/run/communicator.h"
 #include "daemon/run/spawn.h"
+#include "daemon/service/loop.h"
 #include "ipc/ring.h"
 #include "ipc/shared.h"
 #include "ipc/spin.h"
@@ -153,6 +155,8 @@ static int on_timer(sd_event_source *source, uint64_t time, void *context) {
                                : 0;
     worker->progress_seen = progress;
     worker->pulse_seen = pulse;
+    communicators_check(worker, worker->fruitless_looks == MOST_FRUITLESS_LOOKS / 2);
+    loop_stay_idle();
     if (worker->silent_looks > MOST_SILENT_LOOKS ||
         worker->fruitless_looks > MOST_FRUITLESS_LOOKS) {
         log_line(LOG_WARNING, "the worker for GPU \"%s\" is hung", worker->name);

@@ -44,7 +44,7 @@ static struct group *create_group(const struct change *change, struct error *err
 }
 
 static struct member *find_member(const struct change *change, struct error *error) {
-    struct member *member = member_identified(change->entry);
+    struct member *member = member_identified(change->entry, change->origin);
     if (!member)
         error_set(error, ERROR_NOT_FOUND, "the \"group\" has been destroyed");
     return member;
@@ -60,8 +60,9 @@ static void warm_for_members(const struct group *group) {
         if (member->gpu != NO_GPU)
             list[places.n++] = place_at(member_node(member), member->gpu);
     }
+    bool all_have_gpus = places.n == group->size;
     places_sort(&places);
-    if (places.n > (uint32_t)gpu_set_size(places_here(&places)) && places_here(&places))
+    if (all_have_gpus && places.n > (uint32_t)gpu_set_size(places_here(&places)))
         communicator_unref(joint_get(&places));
     else
         communicator_warm(places_here(&places), NULL, NULL);

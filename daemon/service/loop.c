@@ -17,6 +17,12 @@
 #define MOST_EVENTS_AT_ONCE 64
 #define EVENTS_TURN_NS (100 * MICROSECOND)
 
+static bool was_routine;
+
+void loop_stay_idle(void) {
+    was_routine = true;
+}
+
 static bool poll_memory(void) {
     bool progress = rings_poll();
     progress |= members_poll();
@@ -41,7 +47,8 @@ static bool sleep_on_events(sd_event *event, uint64_t timeout_ns) {
         ppoll(&(struct pollfd){sd_event_get_fd(event), POLLIN}, 1, &timeout, NULL);
         pending = sd_event_wait(event, 0);
     }
-    return pending > 0 && sd_event_dispatch(event) > 0;
+    was_routine = false;
+    return pending > 0 && sd_event_dispatch(event) > 0 && !was_routine;
 }
 
 void loop_run(sd_event *event, bool (*until)(void), uint64_t deadline_ns) {

@@ -8,3 +8,6 @@
 
 /* Returns when the condition holds, or at the deadline. */
 void loop_run(sd_event *event, bool (*until)(void), uint64_t deadline_ns);
+
+/* From the handler of a routine event, such as a heartbeat: nothing is worth spinning for. */
+void loop_stay_idle(void);
