@@ -18,3 +18,4 @@ foreach(suite failures operations random recovery seats subgroups values)
   set_tests_properties(cluster_service_${suite} PROPERTIES
                        ENVIRONMENT COLLD_TEST_NODES=3 SKIP_RETURN_CODE 77 TIMEOUT 300)
 endforeach()
+set_property(TEST cluster_service_random APPEND PROPERTY ENVIRONMENT COLLD_TEST_SEEDS=12)

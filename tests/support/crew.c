@@ -128,8 +128,16 @@ static bool collect(int index) {
     return false;
 }
 
+/* Ranks that wait for a long queue show no progress of their own. */
+static bool has_completed_more(const struct cluster *cluster, int64_t *n_completed) {
+    int64_t before = *n_completed;
+    *n_completed = daemon_number(cluster->nodes[0], "operations.completed");
+    return *n_completed > before;
+}
+
 static enum verdict watch(int n_processes, struct cluster *cluster) {
     int64_t deadline = now_ms() + patience_ms();
+    int64_t n_completed = daemon_number(cluster->nodes[0], "operations.completed");
     for (unsigned last_progress = 0;;) {
         struct pollfd answers[MAX_RANKS];
         unsigned progress = 0, n_complaints = 0, n_busy = 0;
@@ -141,9 +149,10 @@ static enum verdict watch(int n_processes, struct cluster *cluster) {
         }
         if (n_busy == 0)
             return n_complaints > 0 ? VERDICT_WRONG : VERDICT_PASSED;
-        if (progress != last_progress)
+        bool is_late = now_ms() > deadline;
+        if (progress != last_progress || (is_late && has_completed_more(cluster, &n_completed)))
             deadline = now_ms() + patience_ms();
-        else if (now_ms() > deadline)
+        else if (is_late)
             return VERDICT_HUNG;
         last_progress = progress;
 
