@@ -123,9 +123,21 @@ static void a_link_without_a_daemon_names_the_socket_and_the_others_stay_alone(v
     assert_result(info_on(1, "g"), "{'members': 1}");
 }
 
+/* The daemon refuses before it looks at the descriptors. */
+static json_t *attach(struct wire *wire) {
+    json_t *params = parse("{'nodes': [{'name': 'node0', 'version': '%s', 'gpus': []}],"
+                           " 'position': 0}",
+                           COLLD_VERSION);
+    int fd = sealed_memfd(1, NULL);
+    int64_t id = wire_send_json(wire, "link.attach", json_incref(params), (int[]){fd, fd}, 2);
+    close(fd);
+    return reply_to((struct request){wire, id});
+}
+
 static void a_second_link_is_refused_and_disturbs_nothing(void **state) {
     struct member *members[N_NODES];
     join_across(members, "g");
+    assert_kind(attach(connection_to(0)), "exists");
     struct cluster second = cluster;
     second.mpirun = 0;
     assert_contains(refusal_of(&second), "cannot attach");
@@ -134,7 +146,7 @@ static void a_second_link_is_refused_and_disturbs_nothing(void **state) {
 
 static void another_user_may_not_attach_as_a_link(void **state) {
     add_nodes(1, HOST_ONLY_CONFIG);
-    assert_kind(call(stranger_to(0), "link.attach", "{'nodes': [{}], 'position': 0}"), "denied");
+    assert_kind(attach(stranger_to(0)), "denied");
     assert_result(ask(0, "node.list", "{}"), "{'state': 'alone'}");
 }
 
