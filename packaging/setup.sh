@@ -35,6 +35,7 @@ missing_packages() {
     have_library ompi-c || echo libopenmpi-dev
     have_command mpirun || echo openmpi-bin
     have_library cmocka || echo libcmocka-dev
+    have_command ip || echo iproute2
     local package
     for package in jq socat "$@"; do
         have_command "$package" || have_package "$package" || echo "$package"

@@ -13,6 +13,8 @@
 /* Giving back more pages than this would hold up the event loop. */
 #define LARGEST_QUICK_RELEASE (4 * MiB)
 
+#define HUGE_PAGE_BYTES (2 * MiB)
+
 static struct buffer *by_gpu[MAX_GPUS];
 static uint64_t n_registered, host_bytes, gpu_bytes;
 static uint64_t storage_bytes, storage_limit;
@@ -201,6 +203,15 @@ struct buffer *buffer_import(struct user *user, int gpu, json_t *import, struct 
     return buffer;
 }
 
+/* Fresh small pages would cost more in faults than the copy into them does. */
+static void *allocate_on_host(uint64_t size) {
+    uint64_t alignment = size >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : 64;
+    void *memory = aligned_alloc(alignment, align_up(MAX(size, 1), alignment));
+    if (memory && size >= HUGE_PAGE_BYTES)
+        madvise(memory, size, MADV_HUGEPAGE);
+    return memory;
+}
+
 struct buffer *buffer_allocate(struct user *user, int gpu, uint64_t size, struct error *error) {
     if (storage_bytes + size + STORAGE_OVERHEAD > storage_limit) {
         error_set(error, ERROR_LIMIT,
@@ -215,7 +226,7 @@ struct buffer *buffer_allocate(struct user *user, int gpu, uint64_t size, struct
     if (!buffer)
         return NULL;
     if (buffer->gpu == NO_GPU) {
-        buffer->address = aligned_alloc(64, align_up(size + 1, 64));
+        buffer->address = allocate_on_host(size);
         if (buffer->address || error_no_memory(error))
             return buffer;
     } else if (ask_for_address(buffer, error)) {
