@@ -109,7 +109,8 @@ void on_value_message(uint32_t from, json_t *message) {
     const struct value *known = group ? find_identified(group, message) : NULL;
     struct error error;
 
-    if (!group || (known && known->version >= version))
+    bool is_wanted = group && (group->n_inquiries || rank_set_has(&group->nodes, cluster.self));
+    if (!is_wanted || (known && known->version >= version))
         return;
     struct value_content content = {.dtype = (enum dtype)json_member_uint(message, "dtype"),
                                     .count = json_member_uint(message, "count"),
@@ -123,6 +124,8 @@ void on_value_message(uint32_t from, json_t *message) {
                        version, &content, &error))
         cluster_give_up("it has run out of memory");
     fetches_reconsider(group);
+    if (known)
+        catalogue_retire_if_idle(group);
 }
 
 static json_t *describe_loss(const struct group *group, const json_t *identity) {
@@ -150,6 +153,31 @@ void on_value_gone_message(uint32_t from, json_t *message) {
     if (value->content.data)
         cluster_send(&group->nodes, "value_gone", describe_loss(group, identity));
     value_forget(group, value);
+    catalogue_retire_if_idle(group);
+}
+
+static bool has_member_on(const struct group *group, uint32_t node) {
+    for (uint32_t rank = 0; rank < group->size; rank++)
+        if (group->seats[rank].member && member_node(group->seats[rank].member) == node)
+            return true;
+    return false;
+}
+
+/* The last members' nodes stay, to remember which versions have been used. */
+void catalogue_retire_if_idle(struct group *group) {
+    if (!group->n_members || !rank_set_has(&group->nodes, cluster.self) || group->n_inquiries ||
+        values_are_held(group) || has_member_on(group, cluster.self))
+        return;
+    cluster_send(NULL, "values_unwanted", about(group, json_object()));
+    rank_set_remove(&group->nodes, cluster.self);
+    group->knows_all_values = false;
+    values_forget_remote(group, false);
+}
+
+void on_values_unwanted_message(uint32_t from, json_t *message) {
+    struct group *group = group_of(message);
+    if (group && !has_member_on(group, from))
+        rank_set_remove(&group->nodes, from);
 }
 
 struct listener {

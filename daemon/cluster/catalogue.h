@@ -1,5 +1,5 @@
 /* Values across nodes. A value is stored on its publisher's node, which tells the other nodes that
- * have had a rank in the group what it is; a fetch there pulls a copy. */
+ * have a rank or a value in the group what it is; a fetch there pulls a copy. */
 #pragma once
 
 #include "daemon/groups/value.h"
@@ -17,6 +17,9 @@ uint64_t catalogue_publish(const struct member *member, const char *name,
 void catalogue_withdraw(struct group *group, const struct value *value, void (*done)(void *),
                         void *context);
 void catalogue_complete(struct group *group, void (*done)(void *), void *context);
+
+/* A node that has neither a member nor a value left asks not to be told any more. */
+void catalogue_retire_if_idle(struct group *group);
 
 /* One array of a value. */
 struct stored_array {

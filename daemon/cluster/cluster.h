@@ -67,6 +67,7 @@ void cluster_give_up(const char *reason);
     X(value)             \
     X(value_gone)        \
     X(values_wanted)     \
+    X(values_unwanted)   \
     X(pull)
 
 #define X(type) void on_##type##_message(uint32_t from, json_t *message);

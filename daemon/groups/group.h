@@ -47,7 +47,7 @@ struct group {
     bool is_built_in;
 
     char home[MAX_NAME_BYTES + 1]; /* the node that grants its seats while the nodes are apart */
-    node_set nodes;                /* that have had a member in this cluster */
+    node_set nodes;                /* that have a member or a value, or had one last */
     node_set keepers;              /* that had it when the cluster formed */
     struct group *namesake;        /* the next that took its name while the nodes were apart */
     bool has_evicted;

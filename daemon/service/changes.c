@@ -201,6 +201,8 @@ static bool apply_leave(const struct change *change, struct error *error) {
     struct group *group = member->group;
     member_vacate(member);
     group_settle_home(group);
+    if (change->origin == cluster.self)
+        catalogue_retire_if_idle(group);
     return true;
 }
 

@@ -79,8 +79,10 @@ static void assert_quiet_from(int first_idle, struct member **members) {
     int64_t start = now_ms(), before[N_NODES];
     for (int node = first_idle; node < N_NODES; node++)
         before[node] = number_on(node, "link.control_messages");
-    for (int i = 0; i < N_OPERATIONS; i++)
+    for (int i = 0; i < N_OPERATIONS; i++) {
         assert_all_pair(members, 2);
+        assert_ok(publish(members[0], "v", "[1]"));
+    }
     for (int node = first_idle; node < N_NODES; node++) {
         int64_t sent = number_on(node, "link.control_messages") - before[node];
         assert_in_range(sent, 0, SLACK + (now_ms() - start) / MIN_HEARTBEAT_MS);
@@ -93,6 +95,14 @@ static void a_node_without_a_rank_takes_no_part(void **state) {
     assert_ok(ask(2, "group.create", "{'group': 'g', 'size': 2}"));
     assert_quiet_from(2, (struct member *[]){join_on(0, "g", 2, 0), join_on(1, "g", 2, 1)});
     assert_true(number_on(0, "batches.mpi") > 0);
+}
+
+static void a_node_whose_rank_has_left_takes_no_part(void **state) {
+    struct member *gone = join_on(2, "g", 2, 0);
+    assert_ok(publish(gone, "v", "[7]"));
+    leave(gone);
+    leave(join_on(1, "g", 2, 1)); /* so that both seats go on in the next epoch */
+    assert_quiet_from(2, (struct member *[]){join_on(0, "g", 2, 0), join_on(1, "g", 2, 1)});
 }
 
 static void a_group_on_one_node_needs_no_network(void **state) {
@@ -161,6 +171,7 @@ int main(void) {
     const struct CMUnitTest cases[] = {
         CLUSTER_CASE(only_one_copy_for_each_node_crosses),
         CLUSTER_CASE(a_node_without_a_rank_takes_no_part),
+        CLUSTER_CASE(a_node_whose_rank_has_left_takes_no_part),
         CLUSTER_CASE(a_group_on_one_node_needs_no_network),
         CLUSTER_CASE(groups_that_overlap_may_submit_in_any_order),
         CLUSTER_CASE(a_ring_of_pairs_may_run_far_ahead),
