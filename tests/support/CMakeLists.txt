@@ -1,4 +1,4 @@
-add_library(test_support STATIC cluster.c daemon.c wire.c)
+add_library(test_support STATIC cluster.c daemon.c usage.c wire.c)
 target_link_libraries(test_support PUBLIC PkgConfig::JANSSON PkgConfig::CMOCKA Threads::Threads)
 
 # Rank processes, their memory and the reference that they are checked against.

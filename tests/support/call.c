@@ -198,6 +198,11 @@ void call_check(struct call *call) {
         check_counts(call);
 }
 
+void call_check_untouched(struct call *call) {
+    expect_unchanged(call);
+    check_buffers(call);
+}
+
 void calls_start(struct call *const *calls, size_t n_calls, bool bundled) {
     struct seat *seat = calls[0]->seat;
     seat_dawdle(seat);
@@ -239,8 +244,7 @@ struct outcome call_finish_failed(struct call *call, coll_status status, unsigne
     /* Without colld, the library cannot know. */
     if (outcome.written && status != COLL_UNAVAILABLE)
         complain("the output is said to have changed in: %s", outcome.message);
-    expect_unchanged(call);
-    check_buffers(call);
+    call_check_untouched(call);
     return outcome;
 }
 

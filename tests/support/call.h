@@ -51,6 +51,9 @@ void call_submit(struct call *call);
 void call_observe(struct call *call);
 void call_check(struct call *call);
 
+/* The check after a failure that has written nothing. */
+void call_check_untouched(struct call *call);
+
 /* Produces late, submits and observes. Through the library this does not wait. */
 void call_start(struct call *call);
 

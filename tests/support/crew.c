@@ -169,12 +169,15 @@ static enum verdict watch(int n_processes, struct cluster *cluster) {
     }
 }
 
-static void print_whereabouts(int index, bool with_stack) {
-    const struct rank_board *board = &boards[index];
+void rank_print_whereabouts(int index, const struct rank_board *board) {
     const unsigned n_kept = ARRAY_LENGTH(board->notes), n_notes = board->n_notes;
     fprintf(stderr, "  process %d, last at %s\n", index, board->step ? board->step : "its start");
     for (unsigned i = n_notes - MIN(n_notes, n_kept); i < n_notes; i++)
         fprintf(stderr, "    %s\n", board->notes[i % n_kept]);
+}
+
+static void print_whereabouts(int index, bool with_stack) {
+    rank_print_whereabouts(index, &boards[index]);
     if (with_stack && processes[index].busy) {
         kill(processes[index].pid, SIGQUIT);
         sleep_ms(50);

@@ -47,5 +47,12 @@ struct rank_board {
     _Atomic uint64_t shown;
 };
 
+/* The last step and notes, on stderr. */
+void rank_print_whereabouts(int index, const struct rank_board *board);
+
+/* The first steps of a rank process, for one that is not of the crew. It sets `self` in between. */
+void rank_begin(int index, struct rank_board *boards);
+void rank_connect(void);
+
 /* Runs the jobs that arrive on the socket, and answers each with one byte. */
 _Noreturn void rank_serve(int index, int socket, struct rank_board *boards);

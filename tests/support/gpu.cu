@@ -200,16 +200,22 @@ static void destroy_graph(struct graph *graph) {
     CHECK(cudaGraphExecDestroy((cudaGraphExec_t)graph));
 }
 
+static size_t free_bytes(void) {
+    size_t available, total;
+    CHECK(cudaMemGetInfo(&available, &total));
+    return available;
+}
+
 bool gpu_exists(void) {
     int n_devices = 0;
     return cudaGetDeviceCount(&n_devices) == cudaSuccess && n_devices > 0;
 }
 
 const struct gpu *gpu_open(void) {
-    table = {{},           allocate,    free_memory,   export_handle, export_piece,
-             delay,        copy,        move,          hold,          release,
-             is_idle,      synchronize, begin_capture, end_capture,   replay,
-             destroy_graph};
+    table = {
+        {},     allocate,      free_memory, export_handle, export_piece, delay,         copy,
+        move,   hold,          release,     is_idle,       synchronize,  begin_capture, end_capture,
+        replay, destroy_graph, free_bytes};
     CHECK(cudaSetDevice(0));
     for (coll_stream &stream : table.streams)
         CHECK(cudaStreamCreateWithFlags((cudaStream_t *)&stream, cudaStreamNonBlocking));

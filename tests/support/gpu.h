@@ -55,6 +55,9 @@ struct gpu {
     struct graph *(*end_capture)(coll_stream stream);
     void (*replay)(struct graph *graph, coll_stream stream);
     void (*destroy_graph)(struct graph *graph);
+
+    /* Of the whole card. */
+    size_t (*free_bytes)(void);
 };
 
 bool gpu_exists(void);

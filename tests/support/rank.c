@@ -106,7 +106,7 @@ void die(void) {
     abort();
 }
 
-static void connect_to_colld(void) {
+void rank_connect(void) {
     require_ok(coll_connect(self.colld->socket, &self.client));
     require((self.wire = wire_connect(self.colld->socket)) != NULL);
     self.wire->timeout_ms = 600000; /* the watchdog reports more */
@@ -127,7 +127,7 @@ void repair_cluster(void) {
     meet();
     if (!wire_next(self.wire, 0) && self.wire->closed) {
         disconnect_from_colld();
-        connect_to_colld();
+        rank_connect();
     }
 }
 
@@ -195,17 +195,21 @@ static void run_job(int index, const struct job *job) {
         STEP("opening the GPU");
         gpu = gpu_open();
     }
-    connect_to_colld();
+    rank_connect();
     meet();
     job->scenario->run();
     meet();
     disconnect_from_colld();
 }
 
-void rank_serve(int index, int socket, struct rank_board *all_boards) {
+void rank_begin(int index, struct rank_board *all_boards) {
     boards = all_boards;
     board = &boards[index];
     print_stack_on_signals();
+}
+
+void rank_serve(int index, int socket, struct rank_board *all_boards) {
+    rank_begin(index, all_boards);
     static struct job job;
     while (read(socket, &job, sizeof job) == sizeof job) {
         run_job(index, &job);
