@@ -44,7 +44,9 @@ static json_t *import_handle(const char *text, uint64_t size, struct error *erro
 
     base64_decode(text, &handle, sizeof(handle));
     if (!check_import(cuda.cuIpcOpenMemHandle(&address, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
-                      "open the \"handle\"", error))
+                      "open the \"handle\", whose memory must still exist and whose process may "
+                      "need colld's IPC namespace and /dev/shm",
+                      error))
         return NULL;
     cuda.cuMemGetAddressRange(&base, &length, address);
     cuda.cuPointerGetAttributes(1, &(CUpointer_attribute){CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL},

@@ -83,9 +83,9 @@ bool group_admits(const struct group *group, struct identity identity) {
            identity_is_in(identity, group->owner.share);
 }
 
-bool groups_have_room(uid_t owner, uint64_t size, struct error *error) {
-    return user_has_room(user_get(owner), RESOURCE_GROUPS, 1, error) &&
-           user_has_room(user_get(owner), RESOURCE_SEATS, MIN(size, MAX_RANKS), error);
+bool groups_have_room(uid_t owner, uint32_t n_groups, uint64_t n_seats, struct error *error) {
+    return user_has_room(user_get(owner), RESOURCE_GROUPS, n_groups, error) &&
+           user_has_room(user_get(owner), RESOURCE_SEATS, MIN(n_seats, MAX_RANKS), error);
 }
 
 struct group *group_find(const char *name, uint32_t node, struct identity identity,

@@ -90,7 +90,7 @@ struct group *group_find(const char *name, uint32_t node, struct identity identi
 bool group_admits(const struct group *group, struct identity identity);
 
 /* Asked where a command comes from, since nodes may differ in their limits. */
-bool groups_have_room(uid_t owner, uint64_t size, struct error *error);
+bool groups_have_room(uid_t owner, uint32_t n_groups, uint64_t n_seats, struct error *error);
 bool group_clashes(const struct group *group);
 
 void group_destroy(struct group *group, const struct error *cause);

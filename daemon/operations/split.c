@@ -26,14 +26,19 @@ static int compare_choices(const void *first, const void *second) {
     return a->rank < b->rank ? -1 : 1;
 }
 
+static bool name_colour(char name[MAX_NAME_BYTES + 1], const char *stem, int64_t color,
+                        struct error *error) {
+    return snprintf(name, MAX_NAME_BYTES + 1, "%s/%" PRId64, stem, color) <= MAX_NAME_BYTES ||
+           error_set(error, ERROR_INVALID, "\"name\" is too long to have the colour added");
+}
+
 static bool seat_colour(struct group *parent, const json_t *entry, uint32_t origin,
                         struct choice *choices, uint32_t n, struct error *error) {
     char name[MAX_NAME_BYTES + 1];
     uint32_t ranks[MAX_RANKS];
 
-    if ((size_t)snprintf(name, sizeof(name), "%s/%" PRId64, json_member_string(entry, "name"),
-                         choices->color) >= sizeof(name))
-        return error_set(error, ERROR_INVALID, "\"name\" is too long to have the colour added");
+    if (!name_colour(name, json_member_string(entry, "name"), choices->color, error))
+        return false;
     for (uint32_t i = 0; i < n; i++)
         ranks[i] = choices[i].rank;
     bool existed = group_namesakes(name);
@@ -136,8 +141,28 @@ void split_apply(const json_t *entry, uint32_t origin) {
         match->error = error_keep(&error);
 }
 
+/* For the colours whose groups do not exist yet. */
 static bool check_room(struct match *match, struct error *error) {
-    return groups_have_room(match->epoch->group->owner.uid, match->n, error);
+    AUTO_FREE struct choice *choices = calloc(match->n, sizeof(*choices));
+    uint32_t n_groups = 0, n_seats = 0;
+    char name[MAX_NAME_BYTES + 1];
+
+    if (!choices)
+        return error_no_memory(error);
+    for (uint32_t rank = 0; rank < match->n; rank++)
+        choices[rank] = (struct choice){rank, match->requests[rank]->description->color};
+    qsort(choices, match->n, sizeof(*choices), compare_choices);
+    for (uint32_t i = 0; i < match->n; i++) {
+        if (choices[i].color < 0)
+            continue;
+        if (!name_colour(name, match->requests[0]->description->name, choices[i].color, error))
+            return false;
+        if (group_namesakes(name))
+            continue;
+        n_groups += i == 0 || choices[i].color != choices[i - 1].color;
+        n_seats++;
+    }
+    return !n_groups || groups_have_room(match->epoch->group->owner.uid, n_groups, n_seats, error);
 }
 
 /* The state says whether the entry has been applied, which can happen before this stage. */

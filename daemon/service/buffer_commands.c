@@ -1,4 +1,5 @@
 #include "daemon/service/commands.h"
+#include "daemon/service/ring.h"
 #include "protocol/base64.h"
 
 #define IPC_HANDLE_BYTES 64
@@ -102,8 +103,13 @@ bool buffer_release_command(struct command *command, struct error *error) {
     struct connection *connection = command->connection;
     struct registration *registration =
         connection_find_buffer(connection, command->params.buffer, error);
-    if (registration)
-        buffer_release(connection_remove_buffer(connection, registration), reply_outcome,
-                       command->reply);
-    return registration;
+    if (!registration)
+        return false;
+    /* The reply would wait for the ring, and keep alive the connection that the ring ends with. */
+    if (ring_is_in(connection->ring, registration->buffer))
+        return error_set(error, ERROR_INVALID,
+                         "that \"buffer\" holds the ring, which lasts as long as the connection");
+    buffer_release(connection_remove_buffer(connection, registration), reply_outcome,
+                   command->reply);
+    return true;
 }

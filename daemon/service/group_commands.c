@@ -43,7 +43,7 @@ static bool check_creation(const struct command *command, struct error *error) {
         return error_set(error, ERROR_DENIED,
                          "user %u is not in the Unix group %" PRIu64 " of \"share\"", identity.uid,
                          params->share);
-    return groups_have_room(identity.uid, params->size, error);
+    return groups_have_room(identity.uid, 1, params->size, error);
 }
 
 bool group_join_command(struct command *command, struct error *error) {
@@ -208,7 +208,7 @@ static bool derive(struct command *command, const char *kind, json_t *list, bool
     return member &&
            check_ranks(list, excludes ? "exclude" : "ranks", member->group, excludes, error) &&
            (group_namesakes(command->params.name) ||
-            groups_have_room(member->group->owner.uid,
+            groups_have_room(member->group->owner.uid, 1,
                              excludes ? member->group->size : json_array_size(list), error)) &&
            change_submit(command,
                          extend(member_identify(member, kind),

@@ -104,6 +104,10 @@ void ring_free(struct ring *ring) {
     free(ring);
 }
 
+bool ring_is_in(const struct ring *ring, const struct buffer *buffer) {
+    return ring && ring->buffer == buffer;
+}
+
 static bool check_index(const struct ring *ring, const char *name, uint64_t index, uint64_t n,
                         struct error *error) {
     if (!ring)

@@ -7,6 +7,7 @@
 
 void ring_close(struct ring *ring);
 void ring_free(struct ring *ring);
+bool ring_is_in(const struct ring *ring, const struct buffer *buffer);
 
 /* Starts some of the entries that were written before the connection's next line. True if there
  * were any.

@@ -125,7 +125,8 @@ static json_t *describe_allocation(const struct lane *lane, const struct region 
     char text[BASE64_TEXT_SIZE(sizeof(CUipcMemHandle))];
     CUipcMemHandle handle;
 
-    if (!cuda_check(cuda.cuIpcGetMemHandle(&handle, (uintptr_t)region->base), "export GPU memory",
+    if (!cuda_check(cuda.cuIpcGetMemHandle(&handle, (uintptr_t)region->base),
+                    "export GPU memory, which may need room in this mount namespace's /dev/shm",
                     error))
         return NULL;
     base64_encode(&handle, sizeof(handle), text);
