@@ -4,6 +4,7 @@ project(colld VERSION 0.1.0 DESCRIPTION "GPU collectives as a node service" LANG
 option(COLLD_GPU "Build GPU support if the CUDA Toolkit and NCCL are found" ON)
 option(COLLD_TESTS "Build the tests if cmocka is found" ${PROJECT_IS_TOP_LEVEL})
 option(COLLD_WERROR "Treat warnings as errors" OFF)
+option(COLLD_FUZZ "Build the libFuzzer targets, which takes clang" OFF)
 set(COLLD_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -31,6 +32,13 @@ if(COLLD_SANITIZE)
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:C>:-g;-O1;-fsanitize=${COLLD_SANITIZE};-fno-sanitize-recover=all>")
   add_link_options(-fsanitize=${COLLD_SANITIZE})
+endif()
+if(COLLD_FUZZ)
+  if(NOT CMAKE_C_COMPILER_ID MATCHES Clang)
+    message(FATAL_ERROR "COLLD_FUZZ needs -DCMAKE_C_COMPILER=clang")
+  endif()
+  add_compile_options("$<$<COMPILE_LANGUAGE:C>:-fsanitize=fuzzer-no-link>")
+  add_link_options(-fsanitize=fuzzer-no-link)
 endif()
 
 find_package(Threads REQUIRED)

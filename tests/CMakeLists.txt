@@ -23,6 +23,23 @@ add_subdirectory(bench)
 add_subdirectory(cluster)
 add_subdirectory(combine)
 add_subdirectory(faults)
+add_subdirectory(fuzz)
 add_subdirectory(service)
 add_subdirectory(suites)
+add_subdirectory(tenants)
 add_subdirectory(unit)
+
+# The worker's kernels, and the library's copies.
+if(COLLD_HAVE_GPU)
+  set(memcheck ${CMAKE_CURRENT_SOURCE_DIR}/memcheck.sh)
+  add_test(NAME memcheck.combine
+           COMMAND ${memcheck} $<TARGET_FILE:test_combine_gpu> counts_beyond_32_bits)
+  add_test(NAME memcheck.library
+           COMMAND ${memcheck} $<TARGET_FILE:test_operations> gpu
+                   dense/small_payloads_skip_the_worker
+                   dense/repeated_operations_see_new_data/aa/plain
+                   graphs/a_graph_replays_between_uncaptured_operations/aa/staged
+                   graphs/a_graph_may_hold_many_operations_and_bundles/aa/plain)
+  set_tests_properties(memcheck.combine memcheck.library PROPERTIES
+                       LABELS gpu RESOURCE_LOCK gpu SKIP_RETURN_CODE 77 TIMEOUT 120)
+endif()

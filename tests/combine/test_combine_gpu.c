@@ -194,8 +194,11 @@ static void needs_a_gpu(void **state) {
     X(tables_queue_up_behind_a_busy_stream) \
     X(counts_beyond_32_bits)
 
-int main(void) {
+/* The argument is a pattern for cases to leave out. */
+int main(int argc, char **argv) {
     int n_gpus;
+    if (argc > 1)
+        cmocka_set_skip_filter(argv[1]);
     if (cudaGetDeviceCount(&n_gpus) != cudaSuccess || n_gpus == 0) {
         const struct CMUnitTest skipped[] = {cmocka_unit_test(needs_a_gpu)};
         cmocka_run_group_tests_name("combine_gpu", skipped, NULL, NULL);

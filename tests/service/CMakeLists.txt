@@ -1,4 +1,4 @@
-add_library(service_fixture STATIC expect.c fixture.c library.c member.c)
+add_library(service_fixture STATIC expect.c fixture.c library.c member.c program.c)
 target_link_libraries(service_fixture PUBLIC collclient test_support)
 
 foreach(suite buffers failures framing library_groups library_waits node operations random

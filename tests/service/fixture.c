@@ -1,6 +1,8 @@
 #include "tests/service/fixture.h"
 
 #include <assert.h>
+#include <grp.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -61,10 +63,13 @@ int fixture_teardown(void **state) {
     return clean ? 0 : -1;
 }
 
-void restart_with(const char *config) {
+bool try_restart_with(const char *config) {
     int n_nodes = cluster.n_nodes;
-    assert_true(cluster_stop(&cluster));
-    assert_true(start_nodes(n_nodes, config));
+    return cluster_stop(&cluster) && start_nodes(n_nodes, config);
+}
+
+void restart_with(const char *config) {
+    assert_true(try_restart_with(config));
 }
 
 void *defer(void (*release)(void *), void *object) {
@@ -129,17 +134,43 @@ struct wire *connection(void) {
     return connection_to(n_connections++ % cluster.n_nodes);
 }
 
-struct wire *stranger_to(int node) {
-    enum {
-        NOBODY = 65534
-    };
-    assert_int_equal(chmod(cluster.nodes[node]->directory, 0711), 0);
-    assert_int_equal(chmod(cluster.nodes[node]->socket, 0666), 0);
-    if (geteuid() != 0 || seteuid(NOBODY) != 0)
+void require_root(void) {
+    if (geteuid() != 0)
         skip();
-    struct wire *wire = connection_to(node);
-    assert_int_equal(seteuid(0), 0);
+}
+
+/* The kernel notes a socket's credentials when it connects, so the test can be root again after. */
+struct wire *try_connection_as(const struct account *account, const struct daemon *node) {
+    static gid_t own_groups[NGROUPS_MAX];
+    gid_t own_gid = getegid();
+    int n_own = getgroups(NGROUPS_MAX, own_groups);
+
+    require_root();
+    assert_int_equal(chmod(node->directory, 0711), 0);
+    bool became = setgroups(1, &account->also_in) == 0 && setegid(account->gid) == 0 &&
+                  seteuid(account->uid) == 0;
+    struct wire *wire = became ? wire_connect(node->socket) : NULL;
+    bool returned = seteuid(0) == 0 && setegid(own_gid) == 0 && setgroups(n_own, own_groups) == 0;
+    if (!became) /* as root of a user namespace */
+        skip();
+    assert_true(returned);
+    return defer(release_wire, wire);
+}
+
+static struct wire *connection_as_to(const struct account *account, int node) {
+    assert_int_equal(chmod(cluster.nodes[node]->socket, 0666), 0);
+    struct wire *wire = try_connection_as(account, cluster.nodes[node]);
+    assert_non_null(wire);
     return wire;
+}
+
+struct wire *connection_as(const struct account *account) {
+    return connection_as_to(account, n_connections++ % cluster.n_nodes);
+}
+
+struct wire *stranger_to(int node) {
+    static const struct account nobody = {65534, 65534, 65534};
+    return connection_as_to(&nobody, node);
 }
 
 int node_of(const struct wire *wire) {

@@ -36,6 +36,7 @@ extern struct daemon *colld; /* the first node */
 
 /* Replaces the daemons, before the case has connected to them. config may be NULL. */
 void restart_with(const char *config);
+bool try_restart_with(const char *config);
 
 /* Calls release(object) when the case ends, latest first, and returns the object. */
 void *defer(void (*release)(void *), void *object);
@@ -50,8 +51,20 @@ struct wire *connection(void);
 struct wire *connection_to(int node);
 int node_of(const struct wire *wire);
 
-/* Opens the node's socket to everyone and connects as another user. Skips the case without root. */
+struct account {
+    uid_t uid;
+    gid_t gid, also_in;
+};
+
+/* Skips the case without root, as does everything that acts as another user. */
+void require_root(void);
+
+/* These open the node's socket to everyone and connect as another user. */
+struct wire *connection_as(const struct account *account);
 struct wire *stranger_to(int node);
+
+/* Leaves the socket's mode alone, and returns NULL if that keeps the user out. */
+struct wire *try_connection_as(const struct account *account, const struct daemon *node);
 
 /* Returns once the other nodes know what the connection's node has done so far. */
 void settle(const struct wire *wire);

@@ -7,7 +7,7 @@ enum {
     MAX_MEMBERS = 8
 };
 
-static struct member *member_with(struct wire *wire) {
+struct member *member_with(struct wire *wire) {
     struct member *member = defer(free, calloc(1, sizeof *member));
     assert(member);
     member->wire = wire;
@@ -30,6 +30,13 @@ static struct member *seat(struct member *member, int size, int rank, const char
     assert_result(reply, "{'rank': %d, 'size': %d}", rank, size);
     member->epoch = integer_at(reply, "result.epoch");
     return member;
+}
+
+struct member *join_as(const struct account *account, const char *group, int size, int rank,
+                       const char *options) {
+    struct member *member = member_with(connection_as(account));
+    member->group = group;
+    return seat(member, size, rank, options);
 }
 
 struct member *join_with(int size, int rank, const char *options) {

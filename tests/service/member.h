@@ -16,11 +16,14 @@ struct member {
 
 struct member *member_new(void);
 struct member *member_on(int node);
+struct member *member_with(struct wire *wire);
 
 /* A new member in that seat. options is more of the join's parameters, each led by a comma. */
 struct member *join_with(int size, int rank, const char *options);
 struct member *join(int size, int rank);
 struct member *join_on(int node, const char *group, int size, int rank);
+struct member *join_as(const struct account *account, const char *group, int size, int rank,
+                       const char *options);
 void join_all(struct member **members, int size);
 void leave(struct member *member);
 

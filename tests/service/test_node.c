@@ -1,104 +1,14 @@
 /* colld as a program: its command line, its configuration file, its socket and what it says of
  * itself. Every colld here is given a socket in the case's own directory. */
-#include <assert.h>
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "tests/service/member.h"
-
-/* A colld beside the fixture's, for command lines that the fixture would not use. */
-struct program {
-    pid_t pid;
-    int output; /* both streams */
-};
-
-#define launch(...) launch_with((const char *[]){"colld", __VA_ARGS__, NULL})
-
-static const char *private_path(const char *name) {
-    return text("%s/%s", colld->directory, name);
-}
-
-static const char *file_with(const char *name, const char *content) {
-    const char *path = private_path(name);
-    FILE *file = fopen(path, "we");
-    assert(file);
-    fputs(text("%s", content), file);
-    assert_int_equal(fclose(file), 0);
-    return path;
-}
-
-static void release_program(void *object) {
-    struct program *program = object;
-    if (program->pid > 0) {
-        kill(program->pid, SIGKILL);
-        waitpid(program->pid, NULL, 0);
-    }
-    close(program->output);
-    free(program);
-}
-
-static struct program *launch_with(const char **arguments) {
-    const char *path = defer(free, program_path("colld"));
-    struct program *program = malloc(sizeof *program);
-    assert(program);
-    program->output = memfd_create("output", MFD_CLOEXEC);
-    program->pid = fork();
-    if (program->pid == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        dup2(program->output, STDOUT_FILENO);
-        dup2(program->output, STDERR_FILENO);
-        execv(path, (char **)arguments);
-        _exit(127);
-    }
-    assert_true(program->pid > 0);
-    return defer(release_program, program);
-}
-
-static int exit_code_of(struct program *program) {
-    int status = 0;
-    for (int64_t deadline = now_ms() + PATIENCE_MS; waitpid(program->pid, &status, WNOHANG) == 0;) {
-        assert_true(now_ms() < deadline);
-        sleep_ms(1);
-    }
-    program->pid = 0;
-    assert_true(WIFEXITED(status));
-    return WEXITSTATUS(status);
-}
-
-static const char *output_of(const struct program *program) {
-    enum {
-        CAPACITY = 16384
-    };
-    char *output = defer(free, calloc(1, CAPACITY));
-    assert_true(pread(program->output, output, CAPACITY - 1, 0) >= 0);
-    return output;
-}
-
-/* Returns what it printed. */
-static const char *assert_fails(struct program *program) {
-    assert_int_not_equal(exit_code_of(program), 0);
-    const char *output = output_of(program);
-    /* A sanitizer's report also ends in a failure. */
-    if (strstr(output, "Sanitizer") || strstr(output, "runtime error"))
-        fail_msg("%s", output);
-    return output;
-}
-
-static json_t *status_at(const char *socket) {
-    struct wire *wire;
-    for (int64_t deadline = now_ms() + PATIENCE_MS; !(wire = wire_connect(socket)); sleep_ms(1))
-        assert_true(now_ms() < deadline);
-    json_t *reply = keep(wire_call(wire, "status", NULL));
-    wire_close(wire);
-    return reply;
-}
+#include "tests/service/program.h"
 
 static void status_describes_an_idle_node(void **state) {
     json_t *reply = status_at(colld->socket);
@@ -134,7 +44,7 @@ static void help_lists_methods_that_all_refuse_an_unknown_parameter(void **state
         assert_matches(call(wire, name, "{'no_such': 1}"), "{'error': {'code': -32602}}");
         if (strcmp(name, "group.join") == 0) {
             assert_matches(method, "{'required': ['group']}");
-            assert_int_equal(json_array_size(json_at(method, "optional")), 5);
+            assert_int_equal(json_array_size(json_at(method, "optional")), 6);
             n_joins++;
         }
     }
@@ -208,6 +118,13 @@ static void a_bad_configuration_is_named_with_its_line_or_key(void **state) {
         {"{'storage_bytes': '1G'}", "storage_bytes"},
         {"{'gpus': [], 'groups': [{'group': 'g', 'size': 4097}]}", "4096"},
         {"{'timeout_ms': -1}", "timeout_ms"},
+        {"{'limits': []}", "limits"},
+        {"{'limits': {'sockets': 4}}", "sockets"},
+        {"{'limits': {'groups': 0}}", "groups"},
+        {"{'limits': {'groups': '4'}}", "groups"},
+        {"{'socket_group': 'no such group'}", "socket_group"},
+        {"{'gpus': [], 'groups': [{'group': 'g', 'size': 1, 'owner': -1}]}", "owner"},
+        {"{'gpus': [], 'groups': [{'group': 'g', 'size': 1, 'share': 4294967295}]}", "share"},
         {"{'gpus': {}}", "gpus"},
         {"{'gpus': [{'name': 'a', 'device': 0, 'colour': 1}]}", "colour"},
         {"{'gpus': [{'name': 'a', 'device': []}]}", "device"},

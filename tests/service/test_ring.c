@@ -157,6 +157,44 @@ static void a_replay_runs_each_time_that_it_is_triggered(void **state) {
     assert_int_equal(daemon_number(colld, "operations.replayed"), 3);
 }
 
+static void garbage_in_a_ring_harms_only_the_writer_s_groups(void **state) {
+    struct member *bystanders[] = {join_on(0, "other", 2, 0), join_on(0, "other", 2, 1)};
+    for (unsigned seed = 0; seed < 20; seed++) {
+        struct request waiting = post_sum(bystanders[0], 1);
+        struct client client = client_new();
+        struct member *peer = join(2, 1);
+        prepare_send(&client, 0);
+        assert_ok(call(client.member->wire, "replay.arm",
+                       "{'replay': 1, 'trigger': 2, 'ops': [{'method': 'send', 'params': %s}]}",
+                       send_params(region_new(client.member, 1, 0), ", 'cell': 2")));
+        post(client.member->wire, "send", "%s",
+             send_params(region_new(client.member, 1, 0), ", 'cell': 3"));
+        struct request received = post_recv(peer, 0, 0);
+
+        /* Words of only 0 and 1 get past more of the checks. */
+        _Atomic uint32_t *words = (_Atomic uint32_t *)client.ring;
+        for (unsigned i = 0, random = seed; i < sizeof(*client.ring) / sizeof(*words); i++)
+            words[i] = (uint32_t)rand_r(&random) & (seed % 2 ? 1 : UINT32_MAX);
+        for (uint32_t i = 0; i < RING_ENTRIES; i++)
+            client.ring->entries[i].sequence = i + 1;
+        wire_send_bytes(client.member->wire, "\n", 1, NULL, 0);
+
+        assert_delivers(post_sum(bystanders[1], 2), 3);
+        assert_delivers(waiting, 3);
+        assert_ok(call(peer->wire, "group.destroy", "{'group': 'g'}"));
+        assert_non_null(reply_to(received));
+    }
+}
+
+static void a_ring_s_buffer_is_released_only_with_its_connection(void **state) {
+    struct wire *wire = connection();
+    int64_t buffer = buffer_new(wire, sizeof(struct ring_memory))->id;
+    assert_ok(call(wire, "ring.open", "{'buffer': %" PRId64 "}", buffer));
+    assert_kind(call(wire, "buffer.release", "{'buffer': %" PRId64 "}", buffer), "invalid");
+    hang_up(wire);
+    assert_int_equal(daemon_await_number(colld, "buffers.count", 0, PATIENCE_MS), 0);
+}
+
 int main(void) {
     const struct CMUnitTest cases[] = {
         CASE(an_operation_with_a_cell_reads_its_input_only_once_that_is_ready),
@@ -167,6 +205,8 @@ int main(void) {
         CASE(an_entry_s_offset_is_checked_like_any_other),
         CASE(a_corrupt_entry_ends_only_its_own_connection),
         CASE(a_replay_runs_each_time_that_it_is_triggered),
+        CASE(garbage_in_a_ring_harms_only_the_writer_s_groups),
+        CASE(a_ring_s_buffer_is_released_only_with_its_connection),
     };
     return cmocka_run_group_tests_name("ring", cases, NULL, NULL);
 }

@@ -4,11 +4,14 @@ target_link_libraries(test_support PUBLIC PkgConfig::JANSSON PkgConfig::CMOCKA T
 # Rank processes, their memory and the reference that they are checked against.
 add_library(test_ranks STATIC buffer.c call.c call_submit.c crew.c memory.c operation.c
                               placement.c rank.c reference.c scenario.c seat.c)
-target_link_libraries(test_ranks PUBLIC test_support collclient m)
+target_link_libraries(test_ranks PUBLIC test_support test_gpu collclient m)
 set_source_files_properties(reference.c PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+
+add_library(test_gpu STATIC)
+target_link_libraries(test_gpu PUBLIC collclient)
 if(COLLD_HAVE_GPU)
-  target_sources(test_ranks PRIVATE gpu.cu)
-  target_link_libraries(test_ranks PRIVATE CUDA::cudart_static)
+  target_sources(test_gpu PRIVATE gpu.cu)
+  target_link_libraries(test_gpu PRIVATE CUDA::cudart_static)
 else()
-  target_sources(test_ranks PRIVATE gpu_absent.c)
+  target_sources(test_gpu PRIVATE gpu_absent.c)
 endif()

@@ -30,6 +30,10 @@ struct wire *wire_connect(const char *path) {
         close(fd);
         return NULL;
     }
+    return wire_new(fd);
+}
+
+struct wire *wire_new(int fd) {
     struct wire *wire = malloc(sizeof *wire);
     assert(wire);
     *wire = (struct wire){.fd = fd, .timeout_ms = 10000, .early = json_array()};

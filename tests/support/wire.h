@@ -23,6 +23,7 @@ struct wire {
 };
 
 struct wire *wire_connect(const char *path);
+struct wire *wire_new(int fd); /* takes over a connected socket */
 void wire_close(struct wire *wire);
 
 /* Sends the bytes as they are, with the descriptors on the first of them. */
