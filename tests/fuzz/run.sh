@@ -18,8 +18,9 @@ fuzz() {
     local target=$1 log=$build/$1.log
     shift
     mkdir -p "$build/corpus/$target"
+    # Looking for leaks after each input halves the pace, and LeakSanitizer still looks at the end.
     if "$build/tests/fuzz_$target" -max_total_time="$seconds" -timeout=20 -max_len=4096 \
-        -close_fd_mask=2 -artifact_prefix="$build/$target-" "$@" \
+        -detect_leaks=0 -close_fd_mask=2 -artifact_prefix="$build/$target-" "$@" \
         "$build/corpus/$target" "$here/seeds/$target" >"$log" 2>&1; then
         echo "$target: $(tail -n 1 "$log")"
     else

@@ -1,5 +1,9 @@
 /* What a client says or leaves behind reaches nobody else, and it may run in a container. */
+#include <signal.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "tests/tenants/tenants.h"
 
@@ -47,6 +51,46 @@ static void sizes_that_would_overflow_are_refused(void **state) {
         assert_ok(recover(member));
     }
     assert_all_zero(member->buffer->memory, member->buffer->size);
+}
+
+static void end_process(void *pid) {
+    kill((pid_t)(intptr_t)pid, SIGKILL);
+    waitpid((pid_t)(intptr_t)pid, NULL, 0);
+}
+
+/* Makes the row number valid and invalid by turns, until the case ends. */
+static void keep_changing(volatile int64_t *row) {
+    pid_t pid = fork();
+    if (pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        for (uint64_t turn = 0;; turn++)
+            *row = turn % 2 ? 0 : INT64_C(1) << 40;
+    }
+    assert_true(pid > 0);
+    defer(end_process, (void *)(intptr_t)pid);
+}
+
+static void a_row_number_cannot_be_changed_once_it_has_been_checked(void **state) {
+    enum {
+        N_ROWS = 1024
+    };
+    struct member *member = join(1, 0);
+    struct region rows = region_new(member, N_ROWS, 0), values = region_new(member, N_ROWS, 0);
+    struct region rows_out = region_new(member, N_ROWS, 0), out = region_new(member, N_ROWS, 0);
+
+    keep_changing(&rows.words[0]);
+    for (int i = 0; i < 200; i++) {
+        json_t *reply = call(member->wire, i % 2 ? "sparse_all_gather" : "sparse_all_reduce",
+                             "{'group': 'g', 'send_rows': %s, 'send': %s, 'recv_rows': %s,"
+                             " 'recv': %s, 'count': %d, 'capacity': %d, 'height': 2, 'width': 1,"
+                             " 'dtype': 'float64'}",
+                             rows.json, values.json, rows_out.json, out.json, N_ROWS, N_ROWS);
+        if (!json_at(reply, "result")) {
+            assert_error(reply, "{'kind': 'invalid', 'ranks': [0]}");
+            assert_ok(recover(member));
+        }
+        assert_all_zero(rows_out.words, N_ROWS * sizeof(int64_t));
+    }
 }
 
 /* As JSON spells them: a new line, the escape of a terminal in 7 and in 8 bits, and DEL. */
@@ -129,6 +173,7 @@ int main(void) {
     const struct CMUnitTest cases[] = {
         CASE(reused_memory_shows_no_earlier_user_s_bytes),
         CASE(sizes_that_would_overflow_are_refused),
+        CASE(a_row_number_cannot_be_changed_once_it_has_been_checked),
         CASE(a_name_has_no_control_characters),
         CASE(what_a_client_says_stays_text_in_the_log_and_in_collctl),
         CASE(a_name_is_no_format_and_no_json),

@@ -138,15 +138,22 @@ static void a_declared_group_has_the_configured_owner_and_share(void **state) {
     assert_closed_to(&carol, "plain");
 }
 
+/* Connections go to the nodes in turn, and so do the seats of this group. */
+static void fill_world(const struct account *account, struct member **members) {
+    for (int rank = 0; rank < cluster.n_nodes; rank++)
+        members[rank] = join_as(account, "world", cluster.n_nodes, rank, "");
+}
+
 static void each_user_has_a_world_of_their_own(void **state) {
-    struct member *first = join_as(&alice, "world", 1, 0, "");
-    assert_ok(publish(first, "v", "[42]"));
-    struct member *second = join_as(&bob, "world", 1, 0, "");
-    assert_result(call(second->wire, "value.list", "{'group': 'world'}"), "{'values': []}");
+    struct member *alices[MAX_TEST_NODES] = {0}, *bobs[MAX_TEST_NODES] = {0};
+    fill_world(&alice, alices);
+    fill_world(&bob, bobs);
+    assert_ok(publish(alices[0], "v", "[42]"));
+    assert_result(call(connection_as(&bob), "value.list", "{'group': 'world'}"), "{'values': []}");
     assert_ok(call(connection_as(&bob), "group.abort", "{'group': 'world'}"));
-    assert_kind(reply_to(post_barrier(second)), "aborted");
-    assert_delivers(post_sum(first, 7), 7);
-    assert_result(call(first->wire, "group.list", "{}"),
+    assert_kind(reply_to(post_barrier(bobs[0])), "aborted");
+    assert_all_pair(alices, cluster.n_nodes);
+    assert_result(call(connection_as(&alice), "group.list", "{}"),
                   "{'groups': [{'group': 'world', 'owner': %u, 'clash': false}]}", alice.uid);
 }
 
