@@ -8,7 +8,8 @@
 #include "daemon/service/commands.h"
 #include "daemon/service/config.h"
 
-/* Polls after which a silent ring goes to sleep, so that idle clients cost busy ones nothing. */
+/* A ring goes to sleep once it has been silent for this many polls of any ring. The more are awake
+ * the sooner that is, so their number stays small and idle clients cost busy ones nothing. */
 #define MOST_EMPTY_POLLS 100000
 
 #define ENTRIES_PER_TURN 128
@@ -50,6 +51,7 @@ struct ring {
 };
 
 static struct ring *awake_rings;
+static uint32_t n_awake;
 static struct trigger *triggers;
 
 void ring_wake(struct ring *ring) {
@@ -59,11 +61,13 @@ void ring_wake(struct ring *ring) {
     ring->empty_polls = 0;
     atomic_store(&ring->memory->daemon_asleep, 0);
     DL_APPEND(awake_rings, ring);
+    n_awake++;
 }
 
 static void stop_watching(struct ring *ring) {
     if (ring->is_awake)
         DL_DELETE(awake_rings, ring);
+    n_awake -= ring->is_awake;
     ring->is_awake = false;
 }
 
@@ -273,7 +277,8 @@ bool rings_poll(void) {
     bool progress = false;
 
     DL_FOREACH_SAFE(awake_rings, ring, next) {
-        if (ring_drain(ring) || (++ring->empty_polls > MOST_EMPTY_POLLS && !fall_asleep(ring))) {
+        ring->empty_polls += n_awake;
+        if (ring_drain(ring) || (ring->empty_polls > MOST_EMPTY_POLLS && !fall_asleep(ring))) {
             ring->empty_polls = 0;
             progress = true;
         }
