@@ -5,7 +5,9 @@
 
 /* Given up a piece at a time, so that clients cannot use the rest. */
 #define PIECE_BYTES MiB
-#define N_PIECES 16
+#define N_PIECES 28
+#define NEVER_LENT 16
+#define FEWEST_TO_ADMIT (N_PIECES - 2) /* memory may come back in smaller pieces */
 
 static void *pieces[N_PIECES];
 static unsigned n_pieces;
@@ -20,6 +22,25 @@ void *reserve_malloc(size_t size) {
         free(pieces[--n_pieces]);
     }
     return memory;
+}
+
+bool reserve_lend(void) {
+    if (n_pieces <= NEVER_LENT)
+        return false;
+    free(pieces[--n_pieces]);
+    return true;
+}
+
+void *reserve_try_malloc(size_t size) {
+    void *memory;
+    while (!(memory = malloc(size)) && reserve_lend())
+        ;
+    return memory;
+}
+
+bool reserve_check(struct error *error) {
+    reserve_refill();
+    return n_pieces >= FEWEST_TO_ADMIT || error_no_memory(error);
 }
 
 void reserve_refill(void) {

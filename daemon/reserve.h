@@ -2,10 +2,18 @@
  * or a note that a seat is free. Everything that a client asks for fails with `limit` instead. */
 #pragma once
 
-#include <stddef.h>
+#include "protocol/error.h"
 
 /* Never NULL. The result is freed with free(). */
 __attribute__((returns_nonnull)) void *reserve_malloc(size_t size);
+
+/* For talking to clients, so that they can be told what has failed. The first gives up a piece, but
+ * none that reserve_malloc() may need, and the second is malloc() with its help. */
+bool reserve_lend(void);
+void *reserve_try_malloc(size_t size);
+
+/* Refuses what would use up the loans for good. */
+bool reserve_check(struct error *error);
 
 /* Sets aside again what has been used. */
 void reserve_refill(void);

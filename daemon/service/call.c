@@ -181,7 +181,7 @@ struct request *call_make_request(struct call *call, struct description *descrip
         error_no_memory(error);
         return NULL;
     }
-    if (!check_seat(call, description, error))
+    if (!check_seat(call, description, error) || !reserve_check(error))
         return NULL;
     struct request *request = malloc(sizeof(*request));
     if (!request) {

@@ -55,8 +55,13 @@ void connection_send(struct connection *connection, json_t *message, int fd) {
         json_decref(message);
         return;
     }
+    bool queued;
+    do
+        queued = channel_queue(&connection->channel, json_incref(message), &fd, fd >= 0);
+    while (!queued && errno == ENOMEM && reserve_lend());
+    json_decref(message);
     /* A client must not wait for ever for a reply that could not be made. */
-    if (!channel_queue(&connection->channel, message, &fd, fd >= 0))
+    if (!queued)
         shutdown(connection->channel.fd, SHUT_RDWR);
     connection_touch(connection);
 }

@@ -43,7 +43,7 @@ static bool check_creation(const struct command *command, struct error *error) {
         return error_set(error, ERROR_DENIED,
                          "user %u is not in the Unix group %" PRIu64 " of \"share\"", identity.uid,
                          params->share);
-    return groups_have_room(identity.uid, 1, params->size, error);
+    return reserve_check(error) && groups_have_room(identity.uid, 1, params->size, error);
 }
 
 bool group_join_command(struct command *command, struct error *error) {

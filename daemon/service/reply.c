@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include "daemon/reserve.h"
+
 struct reply_batch *reply_batch_new(void) {
     struct reply_batch *batch = malloc(sizeof(*batch));
     if (batch)
@@ -19,7 +21,7 @@ void reply_batch_unref(struct reply_batch *batch, struct connection *connection)
 }
 
 struct reply *reply_new(struct connection *connection, json_t *id, struct reply_batch *batch) {
-    struct reply *reply = malloc(sizeof(*reply));
+    struct reply *reply = reserve_try_malloc(sizeof(*reply));
     if (!reply) {
         shutdown(connection->channel.fd, SHUT_RDWR);
         return NULL;
