@@ -226,15 +226,16 @@ void connection_open(sd_event *event, int fd) {
     struct connection *connection = calloc(1, sizeof(*connection));
     struct error error;
 
-    if (connection ? admit(event, connection, fd, &error) : error_no_memory(&error)) {
+    if (!connection) {
+        error_no_memory(&error);
+    } else if (admit(event, connection, fd, &error)) {
         connection->refs = 1;
         connection->next_origin = FIRST_BUFFER_ORIGIN;
         channel_init(&connection->channel, fd);
         DL_APPEND(open_connections, connection);
         n_open++;
         return;
-    }
-    if (connection) {
+    } else {
         sd_event_source_disable_unref(connection->process);
         charge_refund(&connection->charge);
         json_decref(connection->holder.identity.gids);

@@ -16,3 +16,7 @@ endif()
 add_test(NAME collctl COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test-collctl.sh
                               ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 set_tests_properties(collctl PROPERTIES TIMEOUT 300)
+
+# These start daemons of their own.
+add_suite_program(bench_neighbours bench_neighbours.c)
+add_suite_program(bench_scale bench_scale.c)

@@ -115,10 +115,14 @@ static int draw_client(void) {
     return (int)random_below(&lots, stage->n_clients);
 }
 
-/* While it connects, joins or registers its first memory. */
-static void kill_newcomer(int client) {
+static void await_entrance(int client) {
     for (; stage->clients[client].connecting_us == 0; pass_time())
         require_health();
+}
+
+/* While it connects, joins or registers its first memory. */
+static void kill_newcomer(int client) {
+    await_entrance(client);
     wait_us((int64_t)random_size(&lots, options.on_gpu ? 50000 : 3000));
     troupe_replace(client);
     tally.n_early_kills++;
@@ -129,6 +133,7 @@ static void kill_newcomer(int client) {
 static void strike(int64_t n_kills_due) {
     int stopped = one_in(&lots, 2) ? draw_client() : NOBODY, victim = draw_client();
     int64_t stop_us = (int64_t)random_size(&lots, LONGEST_STOP_US);
+    await_entrance(victim);
     if (stopped != NOBODY) {
         troupe_stop(stopped);
         tally.n_stops++;

@@ -61,4 +61,4 @@ struct stage {
 };
 
 /* Takes the seats of client `self.index`, and works until it is killed. */
-_Noreturn void client_run(struct stage *stage);
+_Noreturn void client_run(struct stage *shared);

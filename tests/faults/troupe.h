@@ -11,7 +11,7 @@ void *shared_memory(size_t size);
 pid_t fork_child(void);
 
 /* while_waiting is called over and over until a killed process has gone. */
-void troupe_prepare(struct stage *stage, const struct cluster *cluster,
+void troupe_prepare(struct stage *shared, const struct cluster *cluster,
                     void (*while_waiting)(void));
 
 void troupe_start_all(void);
