@@ -55,8 +55,13 @@ void connection_send(struct connection *connection, json_t *message, int fd) {
         json_decref(message);
         return;
     }
+    bool queued;
+    do
+        queued = channel_queue(&connection->channel, json_incref(message), &fd, fd >= 0);
+    while (!queued && errno == ENOMEM && reserve_lend());
+    json_decref(message);
     /* A client must not wait for ever for a reply that could not be made. */
-    if (!channel_queue(&connection->channel, message, &fd, fd >= 0))
+    if (!queued)
         shutdown(connection->channel.fd, SHUT_RDWR);
     connection_touch(connection);
 }
@@ -221,15 +226,16 @@ void connection_open(sd_event *event, int fd) {
     struct connection *connection = calloc(1, sizeof(*connection));
     struct error error;
 
-    if (connection ? admit(event, connection, fd, &error) : error_no_memory(&error)) {
+    if (!connection) {
+        error_no_memory(&error);
+    } else if (admit(event, connection, fd, &error)) {
         connection->refs = 1;
         connection->next_origin = FIRST_BUFFER_ORIGIN;
         channel_init(&connection->channel, fd);
         DL_APPEND(open_connections, connection);
         n_open++;
         return;
-    }
-    if (connection) {
+    } else {
         sd_event_source_disable_unref(connection->process);
         charge_refund(&connection->charge);
         json_decref(connection->holder.identity.gids);
