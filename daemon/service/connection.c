@@ -16,7 +16,7 @@
 
 /* A connection gives way after this long. One that could not, since a single line took far longer,
  * then rests for several times that. */
-#define TURN_NS (50 * MICROSECOND)
+#define TURN_NS (10 * MICROSECOND)
 #define LONG_TURN_NS (10 * MILLISECOND)
 #define REST_FACTOR 9
 #define MOST_LAST_WORDS 4096
@@ -154,6 +154,9 @@ static int on_socket(sd_event_source *source, int fd, uint32_t events, void *con
             channel_receive(&connection->channel);
         ring_wake(connection->ring);
         serve(connection);
+        /* Its next turn comes from connections_attend, after everyone else's. */
+        if (connection->is_stalled && connection->source)
+            sd_event_source_set_io_events(connection->source, 0);
     }
     connection_unref(connection);
     return 0;
