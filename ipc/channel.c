@@ -23,18 +23,15 @@ union control {
     char bytes[CMSG_SPACE(MAX_LINE_FDS * sizeof(int))];
 };
 
-void fd_list_close(struct fd_list *list) {
-    while (list->n)
-        close(list->fds[--list->n]);
-}
-
-static void fd_list_add(struct fd_list *list, int fd) {
-    if (list->n < MAX_LINE_FDS) {
-        list->fds[list->n++] = fd;
-    } else {
-        close(fd);
-        list->incomplete = true;
-    }
+/* Moves over as many as fit, and closes the rest. */
+static void fd_list_join(struct fd_list *list, struct fd_list *more) {
+    size_t n = MIN(more->n, MAX_LINE_FDS - list->n);
+    memcpy(list->fds + list->n, more->fds, n * sizeof(int));
+    list->n += n;
+    more->n -= n;
+    memmove(more->fds, more->fds + n, more->n * sizeof(int));
+    list->incomplete |= more->incomplete || more->n;
+    fd_list_close(more);
 }
 
 void line_clear(struct line *line) {
@@ -130,9 +127,7 @@ static void keep_descriptors(struct channel *channel, struct msghdr *message) {
         DL_APPEND(channel->received, last);
     }
     last->end = channel->bytes_taken + n_unread;
-    last->list.incomplete |= list.incomplete;
-    for (size_t i = 0; i < list.n; i++)
-        fd_list_add(&last->list, list.fds[i]);
+    fd_list_join(&last->list, &list);
 }
 
 bool channel_receive(struct channel *channel) {
@@ -156,6 +151,26 @@ bool channel_receive(struct channel *channel) {
     if (message.msg_controllen || message.msg_flags & MSG_CTRUNC)
         keep_descriptors(channel, &message);
     return true;
+}
+
+size_t channel_count_fds(const struct channel *channel) {
+    size_t n = 0;
+    for (const struct attachment *each = channel->received; each; each = each->next)
+        n += each->list.n;
+    return n;
+}
+
+void channel_drop_fds(struct channel *channel) {
+    for (struct attachment *each = channel->received; each; each = each->next) {
+        fd_list_close(&each->list);
+        each->list.incomplete = true;
+    }
+}
+
+void channel_shut_down(struct channel *channel) {
+    shutdown(channel->fd, SHUT_RDWR);
+    while (channel_receive(channel))
+        channel_drop_fds(channel);
 }
 
 static void consume(struct channel *channel, size_t size, struct fd_list *fds) {
@@ -231,7 +246,7 @@ bool channel_take(struct channel *channel, struct line *line) {
 }
 
 static bool attach(struct channel *channel, size_t start, const int *fds, size_t n_fds) {
-    struct attachment *attachment = calloc(1, sizeof(*attachment));
+    struct attachment *attachment = n_fds <= MAX_LINE_FDS ? calloc(1, sizeof(*attachment)) : NULL;
     if (!attachment)
         return false;
     attachment->start = channel->bytes_sent + start;
@@ -243,7 +258,7 @@ static bool attach(struct channel *channel, size_t start, const int *fds, size_t
             free(attachment);
             return false;
         }
-        fd_list_add(&attachment->list, copy);
+        attachment->list.fds[attachment->list.n++] = copy;
     }
     DL_APPEND(channel->unsent, attachment);
     return true;

@@ -4,15 +4,8 @@
 
 #include <stddef.h>
 
+#include "ipc/fd_list.h"
 #include "protocol/error.h"
-
-struct fd_list {
-    size_t n;
-    bool incomplete; /* more were sent than could be received */
-    int fds[MAX_LINE_FDS];
-};
-
-void fd_list_close(struct fd_list *list);
 
 struct byte_queue {
     char *bytes;
@@ -51,6 +44,13 @@ void channel_close(struct channel *channel);
 
 /* Reads once, and says whether anything came. At the end of input, sets ended. */
 bool channel_receive(struct channel *channel);
+
+/* The descriptors that wait for their lines to be taken. */
+size_t channel_count_fds(const struct channel *channel);
+void channel_drop_fds(struct channel *channel); /* leaves those lines' lists incomplete */
+
+/* Shuts the socket down and empties it, so that closing it closes nothing that was sent on it. */
+void channel_shut_down(struct channel *channel);
 
 bool channel_has_line(struct channel *channel);
 

@@ -308,8 +308,10 @@ bool members_poll(void) {
 
     DL_FOREACH_SAFE2(polled, member, next, poll_next) {
         struct request *request;
-        while ((request = member->pending) && request_is_ready(request) &&
+        uint32_t parts = 0;
+        while (parts < MAX_BUNDLE_OPS && (request = member->pending) && request_is_ready(request) &&
                !footprint_collides(&member->footprint, request->extents)) {
+            parts += description_parts(request->description);
             proxy_announce(request, true);
             member_admit(member, request);
             progress = true;

@@ -150,6 +150,11 @@ static bool decode(struct description *description, struct holder *holder, struc
                                     .height = params.height,
                                     .width = params.width,
                                     .scale = json_number_value(params.scale)};
+    /* Only the root's are checked and weighed, so no other rank's may be kept. */
+    if (operation->method == METHOD_SCATTER_V && operation->rank != operation->root) {
+        json_object_del(description->json, "counts");
+        params.counts = NULL;
+    }
     if (params.timeout_ms)
         description->timeout_ms = params.timeout_ms;
     description->name = params.name;

@@ -51,5 +51,10 @@ struct description *description_from_entry(struct holder *holder, json_t *entry,
 struct description *description_ref(struct description *description);
 void description_unref(struct description *description); /* accepts NULL */
 
+/* What it counts for, in limits and turns: a fetch costs as much as an operation for each value. */
+static inline uint32_t description_parts(const struct description *description) {
+    return MAX(description->n_values, 1);
+}
+
 /* Whether refusing it leaves other ranks without a partner. */
 bool description_needs_peers(const struct description *description);

@@ -195,8 +195,8 @@ struct request *call_make_request(struct call *call, struct description *descrip
                                 .gpu = NO_GPU};
     if (call->cell >= 0)
         request->rounds = ring_rounds(call->connection->ring, (uint32_t)call->cell);
-    if (!charge_take(&request->charge, call->connection->holder.user, RESOURCE_OPERATIONS, 1,
-                     error) ||
+    if (!charge_take(&request->charge, call->connection->holder.user, RESOURCE_OPERATIONS,
+                     description_parts(description), error) ||
         !resolve_operands(request, offsets, error))
         request_free(TAKE(request));
     return request;

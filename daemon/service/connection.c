@@ -12,14 +12,14 @@
 #include "ipc/peer.h"
 #include "ipc/spin.h"
 
-#define MOST_UNREAD_REPLY_BYTES (8 * MiB)
-
 /* A connection gives way after this long. One that could not, since a single line took far longer,
  * then rests for several times that. */
 #define TURN_NS (10 * MICROSECOND)
 #define LONG_TURN_NS (10 * MILLISECOND)
 #define REST_FACTOR 9
-#define MOST_LAST_WORDS 4096
+
+/* Of this thread's own time, so that a busy machine loses none of them. */
+#define LAST_WORDS_NS (50 * MILLISECOND)
 
 static struct connection *open_connections;
 static unsigned n_open;
@@ -88,6 +88,8 @@ void connection_close(struct connection *connection, const char *how) {
     connection->process = sd_event_source_disable_unref(connection->process);
     charge_refund(&connection->charge);
     epoll_ctl(hangups, EPOLL_CTL_DEL, connection->channel.fd, NULL);
+    charge_refund(&connection->waiting_fds);
+    channel_shut_down(&connection->channel);
     channel_close(&connection->channel);
     DL_DELETE(open_connections, connection);
     n_open--;
@@ -113,24 +115,41 @@ static bool serve_one(struct connection *connection) {
     return true;
 }
 
+static void charge_waiting_fds(struct connection *connection) {
+    size_t n = channel_count_fds(&connection->channel);
+    struct error error;
+    if (n && !charge_take(&connection->waiting_fds, connection->holder.user, RESOURCE_BUFFERS, n,
+                          &error))
+        channel_drop_fds(&connection->channel);
+}
+
 static void serve(struct connection *connection) {
     uint64_t start = now_ns(), spent = 0;
     bool has_more = true;
 
+    charge_refund(&connection->waiting_fds);
     while (start >= connection->rests_until_ns && spent < TURN_NS &&
            (has_more = serve_one(connection)))
         spent = now_ns() - start;
     if (spent > LONG_TURN_NS && n_open > 1)
         connection->rests_until_ns = start + (1 + REST_FACTOR) * spent;
+    charge_waiting_fds(connection);
     connection->is_stalled = has_more || connection_is_full(connection);
     connection_touch(connection);
+}
+
+static uint64_t thread_time_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return (uint64_t)time.tv_sec * SECOND + (uint64_t)time.tv_nsec;
 }
 
 /* What a client sent before it went still counts. */
 static void hang_up(struct connection *connection) {
     epoll_ctl(hangups, EPOLL_CTL_DEL, connection->channel.fd, NULL);
     shutdown(connection->channel.fd, SHUT_RD);
-    for (unsigned n = 0; n < MOST_LAST_WORDS && !connection_is_full(connection); n++)
+    for (uint64_t end = thread_time_ns() + LAST_WORDS_NS;
+         thread_time_ns() < end && !connection_is_full(connection);)
         if (!serve_one(connection) && !channel_receive(&connection->channel) &&
             !channel_has_line(&connection->channel))
             break;
@@ -182,9 +201,10 @@ void connections_close_dead(const struct connection *except) {
     running = false;
 }
 
-static bool watch_process(sd_event *event, struct connection *connection) {
+static bool watch_process(sd_event *event, struct connection *connection, bool *has_exited) {
     int pidfd =
         connection->holder.pid ? (int)syscall(SYS_pidfd_open, connection->holder.pid, 0) : -1;
+    *has_exited = connection->holder.pid && pidfd < 0 && errno == ESRCH;
     if (pidfd < 0)
         return !connection->holder.pid || (errno != EMFILE && errno != ENFILE);
     if (sd_event_add_io(event, &connection->process, pidfd, EPOLLIN, on_process_exit, connection) <
@@ -196,7 +216,8 @@ static bool watch_process(sd_event *event, struct connection *connection) {
     return true;
 }
 
-static bool admit(sd_event *event, struct connection *connection, int fd, struct error *error) {
+static bool admit(sd_event *event, struct connection *connection, int fd, bool *has_exited,
+                  struct error *error) {
     struct ucred peer;
 
     if (hangups < 0)
@@ -207,7 +228,7 @@ static bool admit(sd_event *event, struct connection *connection, int fd, struct
         (struct holder){{peer.uid, peer_groups(fd, peer.gid)}, user_get(peer.uid), peer.pid};
     if (!charge_take(&connection->charge, connection->holder.user, RESOURCE_CONNECTIONS, 1, error))
         return false;
-    return (connection->holder.identity.gids && watch_process(event, connection) &&
+    return (connection->holder.identity.gids && watch_process(event, connection, has_exited) &&
             epoll_ctl(hangups, EPOLL_CTL_ADD, fd, &(struct epoll_event){.data.ptr = connection}) ==
                 0 &&
             sd_event_add_io(event, &connection->source, fd, EPOLLIN, on_socket, connection) >= 0) ||
@@ -222,21 +243,25 @@ void connection_turn_away(int fd, const struct error *error) {
                   json_pack("{ss sn so}", "jsonrpc", "2.0", "id", "error", error_to_json(error)),
                   NULL, 0);
     channel_flush(&channel);
+    channel_shut_down(&channel);
     channel_close(&channel);
 }
 
 void connection_open(sd_event *event, int fd) {
     struct connection *connection = calloc(1, sizeof(*connection));
     struct error error;
+    bool has_exited = false;
 
     if (!connection) {
         error_no_memory(&error);
-    } else if (admit(event, connection, fd, &error)) {
+    } else if (admit(event, connection, fd, &has_exited, &error)) {
         connection->refs = 1;
         connection->next_origin = FIRST_BUFFER_ORIGIN;
         channel_init(&connection->channel, fd);
         DL_APPEND(open_connections, connection);
         n_open++;
+        if (has_exited)
+            on_process_exit(NULL, -1, 0, connection);
         return;
     } else {
         sd_event_source_disable_unref(connection->process);

@@ -7,6 +7,8 @@
 #include "daemon/groups/member.h"
 #include "daemon/run/buffer.h"
 
+#define MOST_UNREAD_REPLY_BYTES (8 * MiB)
+
 struct registration {
     uint64_t id;
     struct buffer *buffer;
@@ -24,6 +26,7 @@ struct connection {
     sd_event_source *process; /* that connected, if it is visible from here */
     struct holder holder;
     struct charge charge;
+    struct charge waiting_fds; /* of lines that have not been served */
     struct registration *registrations;
     uint64_t last_buffer_id, next_origin;
     struct ring *ring;
@@ -31,6 +34,7 @@ struct connection {
     struct call *calls;
     uint32_t n_operations; /* unfinished */
     uint32_t n_unanswered;
+    size_t n_batched_bytes; /* of replies that wait for the rest of their batches */
     unsigned n_pauses;
     struct {
         json_t *requests; /* the batch that is being served, or NULL */

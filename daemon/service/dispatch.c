@@ -3,6 +3,8 @@
 #include "daemon/cluster/ledger.h"
 #include "daemon/service/commands.h"
 
+#define MAX_ID_BYTES 1024
+
 static command_handler help;
 
 enum trait {
@@ -74,7 +76,8 @@ static bool help(struct command *command, struct error *error) {
 }
 
 static bool is_id(const json_t *id) {
-    return json_is_string(id) || json_is_number(id) || json_is_null(id);
+    return (json_is_string(id) && json_string_length(id) <= MAX_ID_BYTES) || json_is_number(id) ||
+           json_is_null(id);
 }
 
 static bool check_envelope(const json_t *request, struct error *error) {
@@ -88,7 +91,7 @@ static bool check_envelope(const json_t *request, struct error *error) {
     else if (!json_member_string(request, "method"))
         problem = "\"method\" must be a string";
     else if (id && !is_id(id))
-        problem = "\"id\" must be a string, a number or null";
+        problem = "\"id\" must be a string of at most 1 KiB, a number or null";
     else if (params && !json_is_object(params) && !json_is_array(params))
         problem = "\"params\" must be an object";
     else if (json_object_size(request) > 2U + !!id + !!params)
@@ -168,6 +171,13 @@ static void dispatch_request(struct connection *connection, json_t *request, str
 
     if (!check_envelope(request, &error)) {
         refuse(connection, reply_new(connection, is_id(id) ? id : json_null(), batch), &error);
+        return;
+    }
+    if (batch && connection->n_batched_bytes > MOST_UNREAD_REPLY_BYTES) {
+        error_set(&error, ERROR_LIMIT,
+                  "the replies to this connection's unfinished batches exceed %d MiB",
+                  (int)(MOST_UNREAD_REPLY_BYTES / MiB));
+        refuse(connection, reply_new(connection, id, batch), &error);
         return;
     }
     const char *method = json_member_string(request, "method");

@@ -1,22 +1,51 @@
 #include "daemon/service/reply.h"
 
+#include <string.h>
 #include <sys/socket.h>
 
 #include "daemon/reserve.h"
 
+#define BATCH_END "]\n"
+
 struct reply_batch *reply_batch_new(void) {
     struct reply_batch *batch = malloc(sizeof(*batch));
     if (batch)
-        *batch = (struct reply_batch){1, json_array()};
+        *batch = (struct reply_batch){.refs = 1};
     return batch;
+}
+
+/* Kept as text, which is several times smaller and can be counted. */
+static void add_to_batch(struct reply_batch *batch, struct connection *connection,
+                         json_t *message) {
+    size_t size = 1 + json_dumpb(message, NULL, 0, JSON_COMPACT);
+    size_t needed = batch->size + size + strlen(BATCH_END);
+    char *text = needed > batch->capacity ? realloc(batch->text, 2 * needed) : batch->text;
+
+    if (text && needed > batch->capacity) {
+        batch->text = text;
+        batch->capacity = 2 * needed;
+    }
+    if (text && size > 1 && json_dumpb(message, text + batch->size + 1, size - 1, JSON_COMPACT)) {
+        text[batch->size] = batch->size ? ',' : '[';
+        batch->size += size;
+        connection->n_batched_bytes += size;
+    } else {
+        shutdown(connection->channel.fd, SHUT_RDWR);
+    }
+    json_decref(message);
 }
 
 void reply_batch_unref(struct reply_batch *batch, struct connection *connection) {
     if (!batch || --batch->refs)
         return;
-    if (json_array_size(batch->replies))
-        connection_send(connection, TAKE(batch->replies), -1);
-    json_decref(batch->replies);
+    if (batch->size && connection->source) {
+        memcpy(batch->text + batch->size, BATCH_END, sizeof(BATCH_END) - 1);
+        if (!channel_queue_text(&connection->channel, batch->text, batch->size + strlen(BATCH_END)))
+            shutdown(connection->channel.fd, SHUT_RDWR);
+        connection_touch(connection);
+    }
+    connection->n_batched_bytes -= batch->size;
+    free(batch->text);
     free(batch);
 }
 
@@ -39,7 +68,7 @@ static void answer(struct reply *reply, const char *key, json_t *value) {
     if (reply->id) {
         json_t *message = json_pack("{ss so so}", "jsonrpc", "2.0", "id", reply->id, key, value);
         if (reply->batch)
-            json_array_append_new(reply->batch->replies, message);
+            add_to_batch(reply->batch, connection, message);
         else
             connection_send(connection, message, reply->fd);
     } else {

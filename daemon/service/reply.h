@@ -7,7 +7,8 @@
 /* The replies to a batch, which go out together. */
 struct reply_batch {
     unsigned refs;
-    json_t *replies;
+    char *text; /* the array so far, without its end */
+    size_t size, capacity;
 };
 
 struct reply {

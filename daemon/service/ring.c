@@ -43,6 +43,7 @@ struct ring {
     uint32_t consumed, notices;
     bool is_awake, is_closed;
     uint32_t empty_polls;
+    uint64_t replayed_in_pass;
     struct ring *prev, *next;
     struct description *slots[RING_SLOTS];
     struct call *calls[RING_CELLS];
@@ -53,6 +54,7 @@ struct ring {
 static struct ring *awake_rings;
 static uint32_t n_awake;
 static struct trigger *triggers;
+static uint64_t pass; /* over the triggers, in which each ring gets one replay */
 
 void ring_wake(struct ring *ring) {
     if (!ring || ring->is_awake || ring->is_closed)
@@ -242,7 +244,8 @@ static bool poll_trigger(const struct trigger *trigger) {
     _Atomic uint32_t *word = &ring->memory->cells[trigger->cell].replay;
     uint32_t id = atomic_load(word);
 
-    if (!id || ring->is_closed || ring->connection->n_pauses)
+    if (!id || ring->is_closed || ring->replayed_in_pass == pass ||
+        connection_is_full(ring->connection))
         return false;
     /* An entry that still waits for its line may have been written before the graph was launched.
      */
@@ -251,6 +254,7 @@ static bool poll_trigger(const struct trigger *trigger) {
         ring->consumed + 1)
         return false;
     atomic_store(word, 0);
+    ring->replayed_in_pass = pass;
     const struct replay *replay = find_replay(ring, id);
     if (!replay) {
         struct error error;
@@ -283,6 +287,7 @@ bool rings_poll(void) {
             progress = true;
         }
     }
+    pass++;
     DL_FOREACH(triggers, trigger)
         progress |= poll_trigger(trigger);
     return progress;

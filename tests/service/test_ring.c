@@ -157,6 +157,31 @@ static void a_replay_runs_each_time_that_it_is_triggered(void **state) {
     assert_int_equal(daemon_number(colld, "operations.replayed"), 3);
 }
 
+static void replays_wait_while_their_notices_go_unread(void **state) {
+    enum {
+        N_OPS = 1024,
+        MOST_REPLAYS = 200 /* with far more than 8 MiB of notices */
+    };
+    struct client client = client_new();
+    _Atomic uint32_t *trigger = &client.ring->cells[0].replay;
+    json_t *ops = json_array();
+    int n = 0;
+
+    for (int cell = 0; cell < N_OPS; cell++)
+        json_array_append_new(ops, json_pack("{ss s{ss si}}", "method", "barrier", "params",
+                                             "group", "g", "cell", cell));
+    int64_t id = wire_send(client.member->wire, "replay.arm", "{si si so}", "replay", 1, "trigger",
+                           0, "ops", ops);
+    assert_ok(reply_to((struct request){client.member->wire, id}));
+    assert_ok(call(client.member->wire, "group.abort", "{'group': 'g'}"));
+
+    struct wire *other = connection_to(node_of(client.member->wire));
+    for (; n < MOST_REPLAYS && !atomic_exchange(trigger, 1); n++)
+        for (int round = 0; round < 3; round++)
+            assert_ok(call(other, "status", "{}"));
+    assert_in_range(n, 1, MOST_REPLAYS - 1);
+}
+
 static void garbage_in_a_ring_harms_only_the_writer_s_groups(void **state) {
     struct member *bystanders[] = {join_on(0, "other", 2, 0), join_on(0, "other", 2, 1)};
     for (unsigned seed = 0; seed < 20; seed++) {
@@ -205,6 +230,7 @@ int main(void) {
         CASE(an_entry_s_offset_is_checked_like_any_other),
         CASE(a_corrupt_entry_ends_only_its_own_connection),
         CASE(a_replay_runs_each_time_that_it_is_triggered),
+        CASE(replays_wait_while_their_notices_go_unread),
         CASE(garbage_in_a_ring_harms_only_the_writer_s_groups),
         CASE(a_ring_s_buffer_is_released_only_with_its_connection),
     };

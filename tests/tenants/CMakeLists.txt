@@ -4,7 +4,7 @@ target_link_libraries(tenants PUBLIC service_fixture)
 add_suite_program(guest guest.c)
 target_link_libraries(guest PRIVATE test_gpu)
 
-foreach(suite gpu isolation limits ownership)
+foreach(suite gpu hoarding isolation limits ownership)
   add_suite(tenants_${suite} test_${suite}.c)
   target_link_libraries(tenants_${suite} PRIVATE tenants)
   add_dependencies(tenants_${suite} collctl guest)
