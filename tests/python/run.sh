@@ -31,6 +31,6 @@ else
     git -C "$scratch/colld" add .
     git -C "$scratch/colld" -c user.name=test -c user.email=test@localhost commit --quiet -m Test
     "$python" -m pip install --ignore-installed \
-        "collclient @ git+file://$scratch/colld#subdirectory=libclient/python"
+        "git+file://$scratch/colld#subdirectory=libclient/python"
 fi
 "$python" -m pytest -q -p no:cacheprovider "$root/tests/python" "$@"
