@@ -18,6 +18,10 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+# Below the libraries' folder. It keeps the stand-in for NCCL from shadowing the real one.
+set(COLLD_NCCL_FOLDER colld-nccl)
+add_compile_definitions(NCCL_FOLDER="${COLLD_NCCL_FOLDER}")
+
 include_directories(${PROJECT_SOURCE_DIR})
 add_compile_definitions(_GNU_SOURCE COLLD_VERSION="${PROJECT_VERSION}")
 add_compile_options(

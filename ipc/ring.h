@@ -19,6 +19,7 @@ struct cell {
     alignas(64) _Atomic uint32_t ready; /* rounds that the client has offered */
     _Atomic uint32_t replay;            /* the replay that a graph starts; colld clears it */
     _Atomic uint32_t retired;           /* the client's own: its stream is past the cell */
+    _Atomic uint32_t holds;             /* a failure is left for the client to write to `done` */
 
     alignas(64) _Atomic uint32_t done; /* rounds that colld has finished, or a CELL_ outcome */
     /* The client's own. Streams wait on both words as one, so that this releases them for good. */

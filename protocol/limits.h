@@ -14,6 +14,8 @@
 #define MAX_FETCH_VALUES 4096
 #define MAX_UNFINISHED_OPS 16384
 #define MAX_SPARSE_ROWS INT32_MAX
+#define MAX_BUFFERED_BYTES (256 * KiB) /* of one send */
+#define MAX_BUFFERED_SENDS 256         /* of one seat */
 
 /* Far above any memory, and low enough that sums over all ranks cannot overflow. */
 #define MAX_BYTES (UINT64_C(1) << 48)

@@ -191,6 +191,8 @@ json_t *operation_to_json(const struct operation *operation) {
         json_object_set_new(json, "dtype", json_string(dtype_names[operation->dtype]));
     if (method_takes(method, P(OP)))
         json_object_set_new(json, "op", json_string(op_names[operation->op]));
+    if (operation->may_be_buffered)
+        json_object_set_new(json, "buffered", json_true());
     if (operation->scaling == SCALING_NUMBER)
         json_object_set_new(json, "scale", json_real(operation->scale));
     if (operation->send_starts)

@@ -45,7 +45,7 @@ enum family {
     X(ALL_TO_ALL_V, "all_to_all_v", DENSE, EACH, EACH, P(SEND_COUNTS) | P(RECV_COUNTS) | P(DTYPE), \
       P_BOTH)                                                                                      \
     X(BARRIER, "barrier", DENSE, NONE, NONE, 0, 0)                                                 \
-    X(SEND, "send", PAIR, ALL, NONE, P_DENSE | P(PEER), P(SEND) | P(TAG))                          \
+    X(SEND, "send", PAIR, ALL, NONE, P_DENSE | P(PEER), P(SEND) | P(TAG) | P(BUFFERED))            \
     X(RECV, "recv", PAIR, NONE, ALL, P_DENSE | P(PEER), P(RECV) | P(TAG))                          \
     X(SPARSE_ALL_GATHER, "sparse_all_gather", SPARSE, ALL, ALL, P_SPARSE, P_ROWS)                  \
     X(SPARSE_ALL_REDUCE, "sparse_all_reduce", SPARSE, ALL, ALL, P_SPARSE, P_ROWS)                  \
@@ -115,6 +115,7 @@ struct operation {
     uint32_t rank, size;
     uint32_t root; /* the peer of a send or receive */
     uint32_t tag;
+    bool may_be_buffered; /* a send */
     uint64_t count, capacity;
     uint64_t height, width; /* width is 0 unless the operation is sparse */
     double scale;

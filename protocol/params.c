@@ -32,6 +32,14 @@ static bool decode_integer(const struct field *field, json_t *json, void *out,
     return true;
 }
 
+static bool decode_boolean(const struct field *field, json_t *json, void *out,
+                           struct error *error) {
+    if (!json_is_boolean(json))
+        return error_set(error, ERROR_INVALID, "\"%s\" must be true or false", field->name);
+    *(bool *)out = json_is_true(json);
+    return true;
+}
+
 static bool decode_string(const struct field *field, json_t *json, void *out, struct error *error) {
     if (!json_c_string(json))
         return error_set(error, ERROR_INVALID, "\"%s\" must be a string%s", field->name,
@@ -95,6 +103,7 @@ static bool decode_object(const struct field *field, json_t *json, void *out, st
 #define FIELD_INT(lowest, highest) decode_integer, lowest, highest
 #define FIELD_ARRAY(lowest, highest) decode_array, lowest, highest
 #define FIELD_CHOICE(unused, choices) decode_choice, 0, 0, choices
+#define FIELD_BOOL(...) decode_boolean
 #define FIELD_NAME(...) decode_name
 #define FIELD_STRING(...) decode_string
 #define FIELD_OBJECT(...) decode_object

@@ -20,6 +20,7 @@ extern const char *const memory_names[];
 /* X(NAME, name, TYPE, lowest, highest or choices) */
 #define PARAM_LIST(X)                                   \
     X(BUFFER, buffer, UINT, 1, INT64_MAX)               \
+    X(BUFFERED, buffered, BOOL, 0, 0)                   \
     X(CAPACITY, capacity, UINT, 0, MAX_BYTES)           \
     X(CELL, cell, UINT, 0, INT32_MAX)                   \
     X(COLOR, color, UINT, 0, INT32_MAX)                 \
@@ -71,6 +72,7 @@ extern const char *const memory_names[];
     X(STORAGE_BYTES, storage_bytes, UINT, 0, MAX_BYTES) \
     X(TAG, tag, UINT, 0, INT32_MAX)                     \
     X(TIMEOUT_MS, timeout_ms, UINT, 1, MAX_TIMEOUT_MS)  \
+    X(TRANSIENT, transient, BOOL, 0, 0)                 \
     X(TRIGGER, trigger, UINT, 0, INT32_MAX)             \
     X(VALUES, values, ARRAY, 0, MAX_FETCH_VALUES)       \
     X(WIDTH, width, UINT, 1, MAX_BYTES)                 \
@@ -92,6 +94,7 @@ struct signature {
     param_set optional;
 };
 
+typedef bool param_BOOL;
 typedef uint64_t param_UINT;
 typedef int64_t param_INT;
 typedef uint64_t param_CHOICE;

@@ -31,6 +31,7 @@ static json_t *describe_group(const struct group *group) {
                   group->last_error ? error_to_json(group->last_error) : NULL, "parent_id",
                   json_uint(group->parent_id), "has_values", values_are_held(group), "seats", seats,
                   "members", members);
+    json_object_set_new(json, "transient", json_boolean(group->is_transient));
     group_describe_parent(group, json);
     return json;
 }
@@ -67,6 +68,7 @@ static bool merge_group(uint32_t node, const json_t *json) {
         rank_set_add(&group->nodes, node);
     group->latest_epoch = MAX(group->latest_epoch, json_member_uint(json, "latest"));
     group->broken_epoch = MAX(group->broken_epoch, json_member_uint(json, "broken"));
+    group->is_transient = json_is_true(json_object_get(json, "transient"));
     group->disturbed |= json_is_true(json_object_get(json, "disturbed"));
     error_from_json(&error, described);
     if (described && (!group->last_error || group->last_error->epoch < error.epoch)) {
@@ -254,7 +256,7 @@ static void part_group(struct group *group, const struct error *cause, uint32_t 
     values_forget_remote(group, true);
     group_forget_nodes(group);
     if (!group->n_members && !values_are_held(group) && !group->is_built_in &&
-        strcmp(group->home, node_name(cluster.self)) != 0)
+        (group->is_transient || strcmp(group->home, node_name(cluster.self)) != 0))
         group_destroy(group, &error);
 }
 

@@ -268,6 +268,7 @@ static void admit_pair(struct epoch *epoch, struct request *request) {
     }
     request->state = REQUEST_WAITING;
     DL_APPEND2(pair->requests, request, queue_prev, queue_next);
+    request_buffer(request);
     request_foretell(request, true);
 }
 

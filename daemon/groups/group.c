@@ -228,6 +228,8 @@ struct group *group_derive(struct group *parent, const char *name, const uint32_
     }
 
     group = group_create(name, id, n, parent->owner, node, error);
+    if (group)
+        group->is_transient = parent->is_transient;
     if (!group || group_set_parent(group, parent->id, parent->name, ranks))
         return group;
     error_no_memory(error);

@@ -29,6 +29,7 @@ struct group {
     gpu_set gpus; /* whose communicator it keeps warm */
     bool destroyed;
     bool is_built_in;
+    bool is_transient; /* it goes with its last member */
 
     char home[MAX_NAME_BYTES + 1]; /* the node that grants its seats while the nodes are apart */
     node_set nodes;                /* that have had a member in this cluster */

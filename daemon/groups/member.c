@@ -330,6 +330,8 @@ json_t *member_seat_to_json(const struct member *member) {
                              json_uint(group->id), "rank", member->rank, "size", group->size,
                              "local_rank", local_rank_of(member), "epoch", json_uint(member->epoch->number),
                              "gpu", gpu ? gpu->name : NULL, "gpu_uuid", gpu ? gpu->uuid : NULL);
+    if (member->n_buffered)
+        json_object_set_new(json, "buffered", json_uint(member->n_buffered));
     group_describe_parent(group, json);
     return json;
 }

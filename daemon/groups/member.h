@@ -33,6 +33,7 @@ struct member {
     struct footprint footprint;
     uint32_t n_unfinished;
     uint32_t n_publishing;
+    uint32_t n_buffered;
     uint32_t n_draining; /* unfinished requests of epochs that it has left */
     struct drain_waiter *drain_waiters;
 

@@ -57,6 +57,7 @@ void request_finish(struct request *request, const struct error *error, bool wri
     else
         footprint_remove(&member->footprint, request->extents);
     DL_DELETE(epoch->requests, request);
+    member->n_buffered -= request->is_buffered;
     if (request->operation->method == METHOD_PUBLISH) {
         member->n_publishing--;
         fetches_reconsider(member->group);
@@ -68,6 +69,31 @@ void request_finish(struct request *request, const struct error *error, bool wri
     member_forget(member, request);
     request_free(request);
     epoch_unref(epoch);
+}
+
+void request_buffer(struct request *request) {
+    struct member *member = request->member;
+    struct port *port = &request->ports[ROLE_SEND];
+    uint64_t bytes = request->description->bytes[ROLE_SEND];
+    struct error ignored;
+
+    if (!request->operation->may_be_buffered || !request->call || request->gpu != NO_GPU ||
+        port->window || bytes > MAX_BUFFERED_BYTES || member->n_buffered == MAX_BUFFERED_SENDS)
+        return;
+    if (port->buffer) {
+        struct buffer *copy = buffer_allocate(NO_GPU, bytes, &ignored);
+        if (!copy)
+            return;
+        memcpy(copy->address, port->buffer->address + port->offset, bytes);
+        buffer_unref(port->buffer);
+        *port = port_of(copy);
+    }
+    footprint_remove(&member->footprint, request->extents);
+    request->extents[ROLE_SEND] = (struct extent){0};
+    request->rounds = (struct rounds){0};
+    request->is_buffered = true;
+    member->n_buffered++;
+    call_finish_request(TAKE(request->call), request, NULL, false);
 }
 
 void request_cancel(struct request *request, const struct error *cause) {

@@ -25,6 +25,7 @@ struct request {
     uint64_t serial; /* on its own node */
     bool is_announced;
     bool is_replay;
+    bool is_buffered; /* its call has finished, and it sends a copy */
     uint64_t deadline_ns;
     struct match *match;
     uint32_t n_values_found;
@@ -50,6 +51,9 @@ void request_submit(struct request *request, uint64_t armed_at);
 void request_free(struct request *request);
 
 void request_finish(struct request *request, const struct error *error, bool written);
+
+/* For a send that has to wait: finishes its call if it allows that and its data can be kept. */
+void request_buffer(struct request *request);
 
 /* Fails it now or, if it is running, once it has stopped; and with it those it was matched with. */
 void request_cancel(struct request *request, const struct error *cause);

@@ -144,6 +144,7 @@ static bool decode(struct description *description, struct holder *holder, struc
                                     .size = description->member->group->size,
                                     .root = (uint32_t)(params.root | params.peer),
                                     .tag = (uint32_t)params.tag,
+                                    .may_be_buffered = params.buffered,
                                     .count = params.count,
                                     .capacity = params.capacity,
                                     .height = params.height,

@@ -10,6 +10,25 @@
 
 #include "protocol/util.h"
 
+/* A worker that loaded the stand-in for NCCL would be a client of the colld that it serves. */
+static void drop_stand_in(json_t *entries, const char *name, const char *separators) {
+    const char *entry = json_string_value(json_object_get(entries, name));
+    AUTO_FREE char *kept = entry && strstr(entry, NCCL_FOLDER) ? strdup(entry) : NULL;
+    if (!kept)
+        return;
+    char *end = kept + strlen(name) + 1;
+    for (const char *item = entry + strlen(name) + 1; *item; item += strspn(item, separators)) {
+        size_t length = strcspn(item, separators);
+        if (length && !memmem(item, length, NCCL_FOLDER, strlen(NCCL_FOLDER))) {
+            end = mempcpy(end, item, length);
+            *end++ = ':';
+        }
+        item += length;
+    }
+    size_t length = (size_t)(end - kept) - (end[-1] == ':');
+    json_object_set_new(entries, name, json_stringn_nocheck(kept, length));
+}
+
 /* Each entry is NAME=value, by name. */
 static json_t *merge_environment(json_t *overrides) {
     json_t *entries = json_object(), *value;
@@ -20,6 +39,8 @@ static json_t *merge_environment(json_t *overrides) {
                                      json_string_nocheck(*entry));
     json_object_foreach(overrides, name, value)
         json_object_set_new(entries, name, json_sprintf("%s=%s", name, json_string_value(value)));
+    drop_stand_in(entries, "LD_PRELOAD", ": ");
+    drop_stand_in(entries, "LD_LIBRARY_PATH", ":;");
     return entries;
 }
 

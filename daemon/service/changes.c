@@ -110,6 +110,8 @@ static bool apply_join(const struct change *change, struct error *error) {
 
     if (!group)
         return false;
+    if (creates)
+        group->is_transient = json_is_true(json_object_get(entry, "transient"));
     if (size && size != group->size)
         return error_set(error, ERROR_EXISTS, "group \"%s\" exists with \"size\" %u, not %" PRIu64,
                          group->name, group->size, size);
@@ -188,6 +190,10 @@ static bool apply_leave(const struct change *change, struct error *error) {
     struct group *group = member->group;
     member_vacate(member);
     group_settle_home(group);
+    if (group->is_transient && !group->n_members) {
+        error_set(error, ERROR_ABORTED, "group \"%s\" has lost its last member", group->name);
+        group_destroy(group, error);
+    }
     return true;
 }
 

@@ -29,7 +29,7 @@ static const struct command_info {
     {"buffer.release", buffer_release_command, {P(BUFFER)}},
     {"group.join",
      group_join_command,
-     {P(GROUP), P(SIZE) | P(RANK) | P(GPU) | P(JOB) | P(WORKER)},
+     {P(GROUP), P(SIZE) | P(RANK) | P(GPU) | P(JOB) | P(WORKER) | P(TRANSIENT)},
      SEES_SEATS},
     {"group.seat", group_seat_command, {P(GROUP), P(RANK)}, READS_GROUPS},
     {"group.leave", group_leave_command, {P(GROUP), P(RANK)}, SEES_SEATS},

@@ -48,6 +48,7 @@ bool group_join_command(struct command *command, struct error *error) {
     }
     json_t *entry = json_pack("{ss ss so si si}", "kind", "join", "name", params->group, "size",
                               json_uint(params->size), "first_seat", first, "n_seats", n);
+    entry = extend(entry, json_pack("{sb}", "transient", params->transient));
     return change_submit(command, extend(entry, member_to_entry(params_rank(params), labels)),
                          error);
 }

@@ -146,8 +146,9 @@ void ring_release_cell(const struct call *call, const struct error *error) {
         ring_notify(call, "failure", json_pack("{so}", "error", error_to_json(error)));
     ring->calls[cell] = NULL;
     atomic_store_explicit(&ring->memory->cells[cell].takes_long, 0, memory_order_relaxed);
-    atomic_store_explicit(&ring->memory->cells[cell].done, error ? CELL_FAILED : CELL_FINISHED,
-                          memory_order_release);
+    if (!error || !atomic_load(&ring->memory->cells[cell].holds))
+        atomic_store_explicit(&ring->memory->cells[cell].done, error ? CELL_FAILED : CELL_FINISHED,
+                              memory_order_release);
     wake_client(ring);
 }
 
