@@ -1,5 +1,5 @@
 add_library(collclient SHARED
-  src/client.c src/directory.c src/failure.c src/flight.c src/group.c src/household.c
+  src/client.c src/directory.c src/failure.c src/flight.c src/group.c src/hold.c src/household.c
   src/messages.c src/task.c src/operations.c src/region.c src/request.c src/ring.c src/scale.c
   src/staging.c src/submission.c src/wait.c src/gpu/loaded.c)
 target_include_directories(collclient PUBLIC include)
@@ -37,3 +37,6 @@ endif()
 
 add_subdirectory(collctl)
 add_subdirectory(examples)
+if(COLLD_HAVE_GPU)
+  add_subdirectory(nccl)
+endif()

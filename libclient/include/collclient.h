@@ -119,6 +119,12 @@ coll_status coll_free(coll_client *client, void *memory);
  * Nothing needs undoing: colld lets go of memory within a second of the application freeing it. */
 coll_status coll_register(coll_group *group, const void *memory, size_t size);
 
+/* For allocators, whose next allocation may need the GPU memory that they are about to free. Has
+ * colld unmap every allocation that overlaps the range, for all clients of the process, and waits
+ * until it has. False if an unfinished operation or a graph keeps one mapped. Memory that is used
+ * again is mapped again. */
+bool coll_unregister(const void *memory, size_t size);
+
 /* ---- Groups ---- */
 
 /* How GPU memory reaches colld. It is each rank's private choice; any mixture works. */
@@ -128,6 +134,22 @@ typedef enum coll_route {
     COLL_ROUTE_STAGED   /* always through staging: colld never maps the application's memory */
 } coll_route;
 
+typedef enum coll_join_flag {
+    /* If this join creates the group, it and the groups derived from it are destroyed when their
+     * last member has gone. */
+    COLL_TRANSIENT = 1 << 0,
+    /* A failed operation keeps its stream waiting, even if colld has died, until this seat aborts,
+     * recovers or leaves. */
+    COLL_HOLD_STREAMS = 1 << 1,
+    /* A send of up to 256 KiB finishes once colld has a copy; see coll_group_flush(). */
+    COLL_BUFFER_SENDS = 1 << 2,
+    /* An all-to-all with send == recv, and a send from memory that a receive of its bundle writes,
+     * work from a staged copy of the input. This does not apply to coll_alloc memory. */
+    COLL_COPY_OVERLAPS = 1 << 3
+} coll_join_flag;
+
+#define COLL_NO_DEADLINE UINT64_MAX /* as a timeout_ms */
+
 typedef struct coll_join_options {
     size_t size;         /* sizeof(coll_join_options); 0 or NULL below means the default */
     const char *gpu;     /* the rank's GPU, by UUID or by the name that colld gives it */
@@ -136,6 +158,7 @@ typedef struct coll_join_options {
     uint64_t timeout_ms; /* the deadline of each operation; by default the daemon's */
     coll_route route;
     size_t staging_bytes; /* stage at most this much at a time */
+    uint64_t flags;       /* of coll_join_flag */
 } coll_join_options;
 
 #define COLL_ANY_RANK (-1)
@@ -156,6 +179,14 @@ coll_status coll_group_leave(coll_group *group);
  * broke the seat's epoch, on every call until coll_group_recover(), or else the first failure since
  * the last wait of an operation on values that had no request. */
 coll_status coll_group_wait(coll_group *group);
+
+/* The failure that is known to have broken the seat's epoch, or COLL_OK. Neither waits nor calls
+ * CUDA. Unless is_holding is NULL, it receives whether COLL_HOLD_STREAMS is keeping a stream. */
+coll_status coll_group_check(coll_group *group, bool *is_holding);
+
+/* Waits until the sends that colld has buffered for the seat have been received or have failed;
+ * leaving or recovering before that breaks the epoch. COLL_PENDING if timeout_ms passes first. */
+coll_status coll_group_flush(coll_group *group, uint64_t timeout_ms);
 
 /* Moves the seat to the next epoch and clears its failure, without waiting for other ranks.
  * Unfinished operations fail first. */

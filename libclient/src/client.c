@@ -114,12 +114,23 @@ void coll_disconnect(coll_client *client) {
         flight_free(client->flights.all);
     pthread_mutex_unlock(&client->lock);
 
+    pthread_mutex_lock(&clients_lock);
+    client->is_disconnecting = true;
+    pthread_mutex_unlock(&clients_lock);
     gpu_close(client, streams_are_done);
     watcher_stop(client);
     pthread_mutex_lock(&clients_lock);
     DL_DELETE(clients, client);
     pthread_mutex_unlock(&clients_lock);
     client_free(client);
+}
+
+bool coll_unregister(const void *memory, size_t size) {
+    bool is_unmapped = true;
+    HOLD(&clients_lock);
+    for (coll_client *client = clients; client; client = client->next)
+        is_unmapped &= client->is_disconnecting || gpu_unregister(client, memory, size);
+    return is_unmapped;
 }
 
 static json_t *parse_params(const char *text, struct error *error) {

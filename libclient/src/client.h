@@ -40,6 +40,7 @@ struct coll_client {
     struct gpu_state *gpu;
 
     coll_client *prev, *next; /* in the process */
+    bool is_disconnecting;    /* guarded like those */
 };
 
 bool client_check(const coll_client *client, struct error *error);

@@ -18,6 +18,7 @@ uint32_t cell_take(coll_client *client) {
 
     atomic_store_explicit(&cell->ready, 0, memory_order_relaxed);
     atomic_store_explicit(&cell->retired, 0, memory_order_relaxed);
+    atomic_store_explicit(&cell->holds, 0, memory_order_relaxed);
     atomic_store_explicit(&cell->done, 0, memory_order_relaxed);
     return index;
 }
@@ -44,6 +45,7 @@ void flight_free(struct flight *flight) {
         DL_DELETE(client->flights.all, flight);
         client->flights.by_cell[flight->cell_index] = NULL;
         client->flights.n_tasks -= flight->n_tasks;
+        hold_forget(client, flight->cell_index);
         /* A stream that CUDA has given up on may still hold a part of its steps. */
         if (!flight->script || !flight->script->error)
             cell_return(client, flight->cell_index);
@@ -68,8 +70,10 @@ bool flight_prepare(struct flight *flight, struct error *error) {
     DL_APPEND(client->flights.all, flight);
     client->flights.by_cell[flight->cell_index] = flight;
     client->flights.n_tasks += flight->n_tasks;
-    if (flight->script)
+    if (flight->script) {
         flight->script->n_flights++;
+        hold_arm(flight->group, flight->cell_index);
+    }
     if (!task_has(task, ARRAY_PLAIN))
         return true;
     staging_take_room(&client->staging, task, flight->cell_index);
@@ -140,6 +144,8 @@ static void stop_pumping(struct flight *flight) {
     }
     flight->state = FLIGHT_UNPUMPED;
     staging_return_room(&client->staging, flight->tasks[0]);
+    if (flight->script && flight->error && client->flights.holds[flight->cell_index].group)
+        script_wait(flight->script, flight->cell, CELL_FINISHED);
     if (flight->script)
         script_write(flight->script, &flight->cell->retired, 1);
     release_held_back(group);
@@ -279,6 +285,7 @@ void flight_take_result(struct flight *flight, uint64_t index, json_t *result) {
 void flight_fail(struct flight *flight, const struct error *error) {
     if (error->epoch || task_needs_peers(flight->tasks[0]))
         group_note_break(flight->group, error);
+    hold_note_failure(flight->client, flight->cell_index);
     if (flight->is_replayed) {
         group_note_unclaimed_failure(flight->group, error);
     } else if (!flight->error) {

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "ipc/ring.h"
+#include "libclient/src/hold.h"
 #include "libclient/src/task.h"
 
 enum flight_state {
@@ -51,6 +52,7 @@ struct flights {
     uint32_t n_cells_ever_used, n_spare_cells;
     uint16_t spare_cells[RING_CELLS];
     struct flight *by_cell[RING_CELLS];
+    struct hold holds[RING_CELLS];
 };
 
 uint32_t cells_available(const struct flights *flights);

@@ -4,9 +4,12 @@
 #include <utlist.h>
 
 #include "libclient/src/gpu/gpu.h"
+#include "libclient/src/hold.h"
 #include "libclient/src/household.h"
 #include "libclient/src/messages.h"
 #include "libclient/src/wait.h"
+
+#define ALL_FLAGS (COLL_TRANSIENT | COLL_HOLD_STREAMS | COLL_BUFFER_SENDS | COLL_COPY_OVERLAPS)
 
 bool group_check(const coll_group *group, struct error *error) {
     return check_given(group, "group", error) && client_check(group->client, error);
@@ -100,6 +103,7 @@ coll_group *group_adopt(coll_client *client, json_t *seat, const coll_group *lik
                               .timeout_ms = like->timeout_ms,
                               .route = like->route,
                               .staging_bytes = like->staging_bytes,
+                              .flags = like->flags,
                               .is_seated = true,
                               .thread = pthread_self()};
     json_auto_t *granted = seat;
@@ -126,6 +130,8 @@ static bool read_options(coll_join_options *options, const coll_join_options *gi
     if (given->size < sizeof(given->size))
         return error_set(error, ERROR_INVALID, "the \"size\" of the options must be their sizeof");
     memcpy(options, given, MIN(given->size, sizeof(*options)));
+    if (options->flags & ~(uint64_t)ALL_FLAGS)
+        return error_set(error, ERROR_INVALID, "the \"flags\" have a bit that is no flag");
     return (unsigned)options->route <= COLL_ROUTE_STAGED ||
            error_set(error, ERROR_INVALID, "%d is no \"route\"", (int)options->route);
 }
@@ -133,9 +139,10 @@ static bool read_options(coll_join_options *options, const coll_join_options *gi
 static json_t *join_params(const char *name, int rank, int size, const coll_join_options *options) {
     const char *labels[][2] = {
         {"gpu", options->gpu}, {"job", options->job}, {"worker", options->worker}};
-    json_t *params = json_pack("{ss so* so*}", "group", name, "rank",
+    json_t *params = json_pack("{ss so* so* so*}", "group", name, "rank",
                                rank == COLL_ANY_RANK ? NULL : json_integer(rank), "size",
-                               size ? json_integer(size) : NULL);
+                               size ? json_integer(size) : NULL, "transient",
+                               options->flags & COLL_TRANSIENT ? json_true() : NULL);
 
     for (size_t i = 0; i < ARRAY_LENGTH(labels); i++)
         if (labels[i][1] && json_object_set_new(params, labels[i][0], json_string(labels[i][1])))
@@ -153,7 +160,8 @@ coll_status coll_group_join(coll_client *client, const char *name, int rank, int
         !read_options(&chosen, options, &error) || !ring_open(client, &error) ||
         !(seat = client_ask(client, "group.join", join_params(name, rank, size, &chosen), &error)))
         return failure_report(&error);
-    coll_group like = {.route = chosen.route, .staging_bytes = chosen.staging_bytes};
+    coll_group like = {
+        .route = chosen.route, .staging_bytes = chosen.staging_bytes, .flags = chosen.flags};
     coll_group_set_timeout(&like, chosen.timeout_ms);
     coll_group *joined = group_adopt(client, seat, &like, &error);
     if (joined)
@@ -193,6 +201,7 @@ json_t *group_ask(coll_group *group, const char *method, json_t *params, struct 
 void group_begin_leaving(coll_group *group) {
     /* Out first, or a thread that takes the seat again would find this handle still in it. */
     household_leave(group);
+    holds_release(group);
     HOLD(&group->client->lock);
     if (group->is_seated)
         question_post(&group->farewell, group->client, "group.leave",
@@ -234,10 +243,40 @@ coll_status coll_group_wait(coll_group *group) {
     return status_of(succeeded, &error);
 }
 
+coll_status coll_group_check(coll_group *group, bool *is_holding) {
+    struct error error;
+    if (!group_check(group, &error))
+        return failure_report(&error);
+    if (is_holding)
+        *is_holding = holds_keep_stream(group);
+    HOLD(&group->client->lock);
+    return status_of(group_is_usable(group, &error), &error);
+}
+
+coll_status coll_group_flush(coll_group *group, uint64_t timeout_ms) {
+    struct error error;
+    if (!group_check(group, &error))
+        return failure_report(&error);
+
+    for (uint64_t start = now_ns(); group->has_buffered;) {
+        json_auto_t *seat =
+            group_ask(group, "group.seat", group_params(group, json_object()), &error);
+        if (!json_member_uint(seat, "buffered"))
+            return status_of(seat, &error);
+        uint64_t waited = now_ns() - start;
+        if (waited / MILLISECOND >= timeout_ms)
+            return COLL_PENDING;
+        struct timespec pause = timespec_from_ns(poll_interval_ns(waited));
+        nanosleep(&pause, NULL);
+    }
+    return COLL_OK;
+}
+
 coll_status coll_group_recover(coll_group *group) {
     struct error error;
     if (!group_check(group, &error))
         return failure_report(&error);
+    holds_release(group);
     /* A replay that has been launched belongs to the old epoch, wherever the GPU has got to. */
     if (group->n_replays && !gpu_replays_are_over(group) &&
         (coll_group_abort(group) != COLL_OK || !gpu_await_replays(group, &error)))
@@ -249,6 +288,7 @@ coll_status coll_group_recover(coll_group *group) {
 
     HOLD(&group->client->lock);
     await_flights(group, group->n_launched);
+    group->lets_streams_go = false;
     group->epoch = json_member_uint(result, "epoch");
     group->completed = json_member_uint(result, "completed");
     if (group->error && group->error->epoch < group->epoch)
@@ -262,6 +302,7 @@ coll_status coll_group_abort(coll_group *group) {
     if (!group_check(group, &error))
         return failure_report(&error);
     uint64_t epoch = group->epoch;
+    holds_release(group);
     json_auto_t *result =
         group_ask(group, "group.abort", group_params(group, json_object()), &error);
     if (!result)

@@ -16,6 +16,7 @@ struct coll_group {
     _Atomic uint64_t timeout_ms;
     coll_route route;
     uint64_t staging_bytes;
+    uint64_t flags;
 
     _Atomic uint64_t epoch, completed;
     bool is_seated;                /* false once it has left, or been replaced */
@@ -26,6 +27,10 @@ struct coll_group {
     _Atomic uint64_t n_launched;
     struct flight *held_back;
     struct footprint footprint; /* of its pumped flights */
+
+    bool has_held_cells;
+    bool lets_streams_go; /* it has aborted, is recovering or has left */
+    _Atomic bool has_buffered;
 
     _Atomic unsigned n_replays;       /* captured submissions whose graphs are alive */
     struct lane *_Atomic replay_lane; /* from its first capture on */

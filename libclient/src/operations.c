@@ -86,6 +86,8 @@ static bool take_arguments(struct task *task, const struct arguments *arguments,
     operation->capacity = arguments->capacity;
     operation->root = (uint32_t)arguments->root;
     operation->tag = (uint32_t)arguments->tag;
+    if (operation->method == METHOD_SEND && task->group->flags & COLL_BUFFER_SENDS)
+        task->group->has_buffered = operation->may_be_buffered = true;
     task->arrays[ROLE_SEND].address = (char *)arguments->send;
     task->arrays[ROLE_RECV].address = arguments->recv;
     task->report = arguments->report;

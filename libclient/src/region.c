@@ -36,6 +36,12 @@ void region_release(coll_client *client, const struct region *region) {
     client_flush(client);
 }
 
+void region_release_now(coll_client *client, const struct region *region) {
+    struct error ignored;
+    client_request(client, "buffer.release", json_pack("{so}", "buffer", json_uint(region->buffer)),
+                   &ignored);
+}
+
 void region_unmap(struct region *region) {
     if (region->base)
         munmap(TAKE(region->base), region->size);

@@ -26,6 +26,9 @@ bool region_register(coll_client *client, struct region *region, int fd, struct 
 
 /* Locked. Tells colld to let go of the buffer, without waiting. */
 void region_release(coll_client *client, const struct region *region);
+
+/* The same without the lock. It returns once colld has. */
+void region_release_now(coll_client *client, const struct region *region);
 void region_unmap(struct region *region);
 
 /* The coll_alloc memory that holds the address, with one more user; or NULL. */

@@ -28,7 +28,7 @@ void ring_start(coll_client *client, const struct task *task, uint32_t cell, uin
 /* After starts or a `ready`: sends the descriptions, and wakes colld. */
 void ring_announce(coll_client *client);
 
-/* Releases every stream that waits on a cell, now or later. */
+/* Releases every stream that waits on a cell, now or later, held or not. */
 void ring_abandon(struct ring *ring);
 
 /* Whether every notification that colld has sent has been read. */

@@ -141,9 +141,24 @@ static void let_go(struct submission *submission) {
         pthread_cond_broadcast(&submission->client->input_came);
 }
 
+/* A receive would otherwise wait for such a send, and in a ring every rank for the next. */
+static void copy_overwritten_sends(struct task *tasks) {
+    struct footprint received = {0};
+    struct task *task;
+
+    DL_FOREACH(tasks, task)
+        if (task->operation.method == METHOD_RECV && task->group->flags & COLL_COPY_OVERLAPS)
+            footprint_add(&received, task->extents);
+    DL_FOREACH(tasks, task)
+        if (task->operation.method == METHOD_SEND && footprint_collides(&received, task->extents))
+            task_copy_input(task);
+}
+
 static bool start(struct submission *submission, struct error *error) {
     bool uses_streams = false;
 
+    if (submission->n_tasks > 1)
+        copy_overwritten_sends(submission->tasks);
     for (const struct task *task = submission->tasks; task; task = task->next) {
         atomic_store_explicit(&task->group->thread, pthread_self(), memory_order_relaxed);
         uses_streams |= task->is_on_stream;

@@ -69,8 +69,19 @@ bool task_check(struct task *task, struct error *error) {
     }
     /* Without any elements it must still be captured with its stream. */
     task->is_on_stream = task_has(task, ARRAY_GPU) || (!total && task->stream && gpu_is_in_use());
+    if (task->operation.method == METHOD_ALL_TO_ALL &&
+        task->arrays[ROLE_SEND].address == task->arrays[ROLE_RECV].address && task_copy_input(task))
+        return true;
     return operation_check_overlap(&task->operation, task->extents[ROLE_SEND].start,
                                    task->extents[ROLE_RECV].start, error);
+}
+
+bool task_copy_input(struct task *task) {
+    task->copies_input =
+        task->group->flags & COLL_COPY_OVERLAPS && task->arrays[ROLE_SEND].kind != ARRAY_SHARED;
+    if (task->copies_input)
+        task->extents[ROLE_SEND] = (struct extent){0};
+    return task->copies_input;
 }
 
 bool task_has(const struct task *task, enum array_kind kind) {

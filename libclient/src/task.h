@@ -65,6 +65,7 @@ struct task {
     bool holds_stream;     /* its stream is made to wait for other seats */
     struct script *script; /* that leads to its stream */
 
+    bool copies_input; /* it is staged, because an output overwrites it */
     struct room gpu_room, host_room;
     uint64_t window; /* elements; 0 if its staged arrays fit whole */
 
@@ -86,6 +87,9 @@ void task_free(struct task *task);
 bool task_check(struct task *task, struct error *error);
 bool array_identify(coll_client *client, struct array *array, coll_stream stream,
                     struct error *error);
+
+/* Has the input staged before any output of its submission is written, if the seat allows that. */
+bool task_copy_input(struct task *task);
 
 bool task_has(const struct task *task, enum array_kind kind);
 

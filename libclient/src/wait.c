@@ -81,7 +81,7 @@ static void lose_daemon(coll_client *client) {
     error_set(&error, ERROR_UNAVAILABLE, "colld has gone away");
     client->error = error_keep(&error);
     error.written = true; /* nobody is left to say otherwise */
-    ring_abandon(&client->ring);
+    holds_abandon_others(client);
     flights_fail_unfinished(client, &error);
     requests_poll_watched(client);
     pthread_cond_broadcast(&client->input_came);

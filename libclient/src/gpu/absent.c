@@ -35,6 +35,10 @@ bool gpu_register(coll_group *group, struct array *array, struct error *error) {
     return refuse(error);
 }
 
+bool gpu_unregister(coll_client *client, const void *memory, size_t size) {
+    return true;
+}
+
 bool gpu_replays_are_over(coll_group *group) {
     return true;
 }

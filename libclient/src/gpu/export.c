@@ -3,6 +3,7 @@
 #include <uthash.h>
 #include <utlist.h>
 
+#include "libclient/src/gpu/replay.h"
 #include "libclient/src/messages.h"
 #include "protocol/base64.h"
 
@@ -51,6 +52,17 @@ static void hide(struct gpu_state *state, struct export *export) {
     export->is_findable = false;
 }
 
+/* Locked. Takes it off the lists, for the caller to release and free, unless it is in use. */
+static bool withdraw(coll_client *client, struct export *export) {
+    if (export->region.n_users)
+        flights_poll_all(client);
+    if (export->region.n_users)
+        return false;
+    hide(client->gpu, export);
+    DL_DELETE(client->gpu->exports, export);
+    return true;
+}
+
 /* Looks only at those that overlap the array, unless that is NULL. */
 static void release_freed(coll_client *client, const struct array *array) {
     struct export *export, *next;
@@ -61,14 +73,35 @@ static void release_freed(coll_client *client, const struct array *array) {
             continue;
         HOLD(&client->lock);
         hide(client->gpu, export);
-        if (export->region.n_users)
-            flights_poll_all(client);
-        if (export->region.n_users)
+        if (!withdraw(client, export))
             continue;
         region_release(client, &export->region);
-        DL_DELETE(client->gpu->exports, export);
         free(export);
     }
+}
+
+bool gpu_unregister(coll_client *client, const void *memory, size_t size) {
+    struct export *export, *next;
+    bool is_unmapped = true;
+
+    HOLD(&client->setup);
+    if (!client->gpu)
+        return true;
+    DL_FOREACH_SAFE(client->gpu->exports, export, next) {
+        if (!overlaps(&export->region, memory, size))
+            continue;
+        pthread_mutex_lock(&client->lock);
+        if (export->region.n_users)
+            replays_sweep(client, false);
+        bool is_idle = withdraw(client, export);
+        pthread_mutex_unlock(&client->lock);
+        is_unmapped &= is_idle;
+        if (is_idle) {
+            region_release_now(client, &export->region);
+            free(export);
+        }
+    }
+    return is_unmapped;
 }
 
 void exports_sweep(coll_client *client) {

@@ -15,7 +15,11 @@ bool gpu_submit(struct submission *submission, struct error *error);
 
 bool gpu_register(coll_group *group, struct array *array, struct error *error);
 
-/* Of the graph launches so far. After the wait, what colld has said about them has been read. */
+/* False if an export that overlaps the range is in use. */
+bool gpu_unregister(coll_client *client, const void *memory, size_t size);
+
+/* Of the graph launches so far. After the wait, what colld has said about them has been read. It
+ * ends early if a failure holds a stream. */
 bool gpu_replays_are_over(coll_group *group);
 bool gpu_await_replays(coll_group *group, struct error *error);
 

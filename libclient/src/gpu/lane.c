@@ -115,8 +115,10 @@ struct lane *lane_for_replays(coll_group *group, struct device *device, struct e
         return NULL;
     }
     client->gpu->n_replay_lanes++;
-    for (size_t i = 0; i < CELLS_PER_REPLAY; i++)
+    for (size_t i = 0; i < CELLS_PER_REPLAY; i++) {
         lane->cells[i] = cell_take(client);
+        hold_arm(group, lane->cells[i]);
+    }
     lane->owner = group_ref(group);
     lane->capture_id = 0;
     group->replay_lane = lane;
@@ -128,8 +130,10 @@ void lanes_reclaim(coll_client *client) {
     LL_FOREACH(client->gpu->lanes, lane) {
         if (!lane->owner || lane->owner->refs > 1)
             continue;
-        for (size_t i = 0; i < CELLS_PER_REPLAY; i++)
+        for (size_t i = 0; i < CELLS_PER_REPLAY; i++) {
+            hold_forget(client, lane->cells[i]);
             cell_return(client, lane->cells[i]);
+        }
         client->gpu->n_replay_lanes--;
         group_unref(TAKE(lane->owner));
     }
@@ -182,11 +186,8 @@ void lane_fail(struct lane *lane, const struct error *error) {
 }
 
 static void free_memory(struct lane *lane) {
-    struct error ignored;
-
     if (lane->staging.buffer)
-        client_request(lane->device->client, "buffer.release",
-                       json_pack("{so}", "buffer", json_uint(lane->staging.buffer)), &ignored);
+        region_release_now(lane->device->client, &lane->staging);
     if (device_is_alive(lane->device)) {
         IN_CONTEXT(lane->device->context);
         if (lane->staging.base)

@@ -224,6 +224,8 @@ bool gpu_await_replays(coll_group *group, struct error *error) {
     CUresult state;
 
     for (uint64_t start = now_ns(); (state = query_replays(group)) == CUDA_ERROR_NOT_READY;) {
+        if (holds_keep_stream(group))
+            return true;
         uint64_t waited = now_ns() - start;
         struct timespec pause = timespec_from_ns(poll_interval_ns(waited));
         if (waited < SPIN_NS)

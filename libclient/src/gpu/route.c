@@ -48,16 +48,24 @@ static uint64_t room_wanted(const struct task *task) {
     return need && may_be_narrowed ? MAX(need, LEAST_ROOM_FOR_WINDOWS) : need;
 }
 
+/* colld buffers only what is in host memory. A receive takes the route that its send will. */
+static bool needs_slot(const struct task *task) {
+    return task->group->flags & COLL_BUFFER_SENDS &&
+           methods[task->operation.method].family == FAMILY_PAIR &&
+           payload_of(task) <= MAX_BUFFERED_BYTES;
+}
+
 static bool fits_slot(struct task *tasks, struct leg *leg) {
-    uint64_t payload = 0, room = 0;
+    uint64_t payload = 0, exempt = 0, room = 0;
     for (struct task *task = tasks; task; task = task->next) {
         if (task->script != &leg->lane->script)
             continue;
         stage_gpu_arrays(task);
         payload += payload_of(task);
+        exempt += needs_slot(task) ? payload_of(task) : 0;
         room += room_wanted(task);
         if (task->group->route != COLL_ROUTE_AUTO ||
-            payload > slot_threshold(task, leg->lane->device) || room > LARGE_SLOT_BYTES)
+            payload - exempt > slot_threshold(task, leg->lane->device) || room > LARGE_SLOT_BYTES)
             return false;
     }
     leg->slot_payload = payload;
@@ -82,7 +90,8 @@ static struct array span_of(const struct task *task, enum role role) {
 static bool export_arrays(struct task *task, const struct lane *lane, struct error *error) {
     for (enum role role = 0; role < N_ROLES; role++) {
         struct array *array = &task->arrays[role];
-        if (array->kind != ARRAY_GPU || task->group->route == COLL_ROUTE_STAGED)
+        if (array->kind != ARRAY_GPU || task->group->route == COLL_ROUTE_STAGED ||
+            (role == ROLE_SEND && task->copies_input))
             continue;
         struct array span = span_of(task, role);
         if (!export_use(lane, &span, &array->region, error))
