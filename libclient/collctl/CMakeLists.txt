@@ -11,7 +11,8 @@ else()
 endif()
 
 add_executable(collctl
-  main.c groups.c nodes.c query.c status.c table.c
+  main.c groups.c nodes.c private_daemon.c query.c run.c status.c table.c
   bench/command.c bench/control.c bench/even.c bench/operation.c bench/options.c bench/rank.c
   bench/report.c bench/sparse.c bench/uneven.c bench/values.c)
-target_link_libraries(collctl PRIVATE bench_method collclient PkgConfig::JANSSON PkgConfig::SMARTCOLS)
+target_link_libraries(collctl PRIVATE bench_method collclient PkgConfig::JANSSON PkgConfig::SMARTCOLS
+                                      ${CMAKE_DL_LIBS})

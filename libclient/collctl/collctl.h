@@ -17,6 +17,7 @@ struct invocation {
     const char *socket; /* NULL for the library's default */
     bool json;
     const char *operand;
+    char **rest; /* of the command line, from the operand on */
 };
 
 /* Each returns the exit status. */
@@ -25,8 +26,9 @@ int command_nodes(const struct invocation *invocation);
 int command_groups(const struct invocation *invocation);
 int command_group(const struct invocation *invocation);
 int command_bench(const struct invocation *invocation);
+int command_run(const struct invocation *invocation);
 
-extern const struct argp bench_argp;
+extern const struct argp bench_argp, run_argp;
 
 int exit_status_for(coll_status status);
 

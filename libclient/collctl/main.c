@@ -12,6 +12,7 @@ struct command {
     const char *summary;
     int (*run)(const struct invocation *invocation);
     const struct argp *options; /* its own, or NULL */
+    bool takes_rest;            /* the operand is a command line */
 };
 
 static const struct command commands[] = {
@@ -20,6 +21,7 @@ static const struct command commands[] = {
     {"groups", NULL, "List the groups", command_groups},
     {"group", "NAME", "Show a group's seats and what they are waiting for", command_group},
     {"bench", NULL, "Time and check operations, with ranks of its own", command_bench, &bench_argp},
+    {"run", "COMMAND", "Run an NCCL program through colld", command_run, &run_argp, true},
 };
 
 struct command_line {
@@ -54,6 +56,10 @@ static error_t parse_after_command(int key, char *argument, struct argp_state *s
     struct command_line *line = state->input;
     bool lacks_operand = line->command->operand && !line->invocation.operand;
 
+    if (key == ARGP_KEY_ARG && line->command->takes_rest) {
+        line->invocation.rest = &state->argv[state->next - 1];
+        state->next = state->argc;
+    }
     if (key == ARGP_KEY_ARG && lacks_operand)
         line->invocation.operand = argument;
     else if (key == ARGP_KEY_ARG)
@@ -86,7 +92,8 @@ static error_t parse_command(const struct command *command, struct argp_state *s
     arguments[0] = title;
     line->command = command;
     state->next = state->argc;
-    return argp_parse(&argp, n_arguments, arguments, 0, NULL, line);
+    return argp_parse(&argp, n_arguments, arguments, command->takes_rest ? ARGP_IN_ORDER : 0, NULL,
+                      line);
 }
 
 static error_t parse_before_command(int key, char *argument, struct argp_state *state) {
