@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "daemon/service/commands.h"
+#include "ipc/address.h"
 #include "ipc/peer.h"
 
 #define DEFAULT_TIMEOUT_MS (10 * 60 * 1000)
@@ -161,21 +162,65 @@ json_t *config_workers(struct error *error) {
     return TAKE(settings);
 }
 
-bool config_declare_groups(struct error *error) {
+static struct group *declare_group(json_t *entry, struct error *error) {
     struct params params;
+
+    if (!params_decode(&params, entry, group_keys, error))
+        return NULL;
+    return group_create(
+        params.group, group_draw_id(), params.size,
+        (struct ownership){params.present & P(OWNER) ? (uid_t)params.owner : geteuid(),
+                           params.present & P(SHARE) ? (gid_t)params.share : NOT_SHARED},
+        0, error);
+}
+
+bool config_declare_groups(struct error *error) {
     json_t *entry;
     size_t i;
 
     json_array_foreach(config.groups, i, entry) {
-        struct group *group = NULL;
-        if (params_decode(&params, entry, group_keys, error))
-            group = group_create(
-                params.group, group_draw_id(), params.size,
-                (struct ownership){params.present & P(OWNER) ? (uid_t)params.owner : geteuid(),
-                                   params.present & P(SHARE) ? (gid_t)params.share : NOT_SHARED},
-                0, error);
-        if (!group || !decode_gpus(params.gpus, &group->gpus, error))
+        struct group *group = declare_group(entry, error);
+        if (!group || !decode_gpus(json_object_get(entry, "gpus"), &group->gpus, error))
             return error_prefix(error, "%s: entry %zu of \"groups\": ", config.path, i);
     }
+    return true;
+}
+
+static bool has_worker(const json_t *settings, const char *name) {
+    json_t *worker;
+    size_t i;
+
+    json_array_foreach(settings, i, worker)
+        if (strcmp(name, json_member_string(worker, "name")) == 0 ||
+            strcasecmp(name, json_member_string(worker, "uuid")) == 0)
+            return true;
+    return false;
+}
+
+static bool has_workers(const json_t *settings, const json_t *names, struct error *error) {
+    json_t *name;
+    size_t i;
+
+    json_array_foreach(names, i, name)
+        if (!json_c_string(name) || !has_worker(settings, json_string_value(name)))
+            return error_set(error, ERROR_NOT_FOUND,
+                             "entry %zu of \"gpus\" is not the name or UUID of a worker", i);
+    return true;
+}
+
+bool config_check(struct error *error) {
+    struct sockaddr_un address;
+    json_t *entry;
+    size_t i;
+
+    if (config.socket && !address_from_path(&address, config.socket, error))
+        return error_prefix(error, "%s: ", config.path);
+    json_auto_t *settings = config_workers(error);
+    if (!settings)
+        return false;
+    json_array_foreach(config.groups, i, entry)
+        if (!declare_group(entry, error) ||
+            !has_workers(settings, json_object_get(entry, "gpus"), error))
+            return error_prefix(error, "%s: entry %zu of \"groups\": ", config.path, i);
     return true;
 }

@@ -3,6 +3,8 @@
 
 #include "protocol/params.h"
 
+#define SYSTEM_CONFIG "/etc/colld/colld.json"
+
 struct config {
     const char *path; /* NULL without a file */
     json_t *json;     /* holds the strings and lists */
@@ -23,3 +25,6 @@ bool config_load(const char *path, struct error *error);
 json_t *config_workers(struct error *error);
 
 bool config_declare_groups(struct error *error);
+
+/* Finds what would stop a start, without a socket or a worker. It leaves the groups declared. */
+bool config_check(struct error *error);

@@ -4,11 +4,14 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <stdio.h>
+#include <sys/eventfd.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "daemon/log.h"
 #include "daemon/service/connection.h"
 #include "ipc/address.h"
 
@@ -16,6 +19,7 @@ static struct sockaddr_un address;
 static char lock_path[sizeof(address.sun_path) + sizeof(".lock")];
 static int lock_fd = -1, socket_fd = -1;
 static int spare_fd = -1; /* given up to turn a client away when descriptors have run out */
+static bool is_inherited; /* systemd keeps the socket, and its clients, for the next daemon */
 static sd_event_source *source;
 
 static int on_client(sd_event_source *io, int fd, uint32_t events, void *context) {
@@ -29,7 +33,7 @@ static int on_client(sd_event_source *io, int fd, uint32_t events, void *context
         error_set(&error, ERROR_LIMIT, "colld has no descriptor left for another client");
         if (client >= 0)
             connection_turn_away(client, &error);
-        spare_fd = fcntl(lock_fd, F_DUPFD_CLOEXEC, 0);
+        spare_fd = eventfd(0, EFD_CLOEXEC);
     }
     return 0;
 }
@@ -86,8 +90,25 @@ static bool remove_stale_socket(struct error *error) {
     return unlink(address.sun_path) == 0 || fail("remove", address.sun_path, error);
 }
 
-bool listener_open(sd_event *event, const char *path, gid_t gid, struct error *error) {
-    address_default(&address);
+bool listener_prepare(struct error *error) {
+    int n = sd_listen_fds(true), fd = SD_LISTEN_FDS_START;
+
+    if (n == 0) {
+        address_default(&address);
+        return true;
+    }
+    if (n != 1 || sd_is_socket_unix(fd, SOCK_STREAM, true, NULL, 0) <= 0 ||
+        getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof(address)}) < 0 ||
+        !*address.sun_path || address.sun_path[sizeof(address.sun_path) - 1])
+        return error_set(
+            error, ERROR_INVALID,
+            "socket activation must pass one listening Unix stream socket with a path");
+    socket_fd = fd;
+    is_inherited = true;
+    return fcntl(fd, F_SETFL, O_NONBLOCK) == 0 || fail("take over", address.sun_path, error);
+}
+
+static bool create_socket(const char *path, gid_t gid, struct error *error) {
     if (!(path ? address_from_path(&address, path, error) : make_default_folder(error)) ||
         !take_lock(error) || !remove_stale_socket(error))
         return false;
@@ -101,11 +122,18 @@ bool listener_open(sd_event *event, const char *path, gid_t gid, struct error *e
     if (gid != NOT_SHARED &&
         (lchown(address.sun_path, (uid_t)-1, gid) < 0 || chmod(address.sun_path, 0660) < 0))
         return fail("give the \"socket_group\" access to", address.sun_path, error);
-    if (listen(fd, SOMAXCONN) < 0 ||
-        sd_event_add_io(event, &source, fd, EPOLLIN, on_client, NULL) < 0)
+    return listen(fd, SOMAXCONN) == 0 || fail("listen on", address.sun_path, error);
+}
+
+bool listener_open(sd_event *event, const char *path, gid_t gid, struct error *error) {
+    if (!is_inherited && !create_socket(path, gid, error))
+        return false;
+    if (is_inherited && (gid != NOT_SHARED || (path && strcmp(path, address.sun_path) != 0)))
+        log_line(LOG_WARNING, "the socket's path and group are set by its unit, not by colld");
+    if (sd_event_add_io(event, &source, socket_fd, EPOLLIN, on_client, NULL) < 0)
         return fail("listen on", address.sun_path, error);
     sd_event_source_set_enabled(source, SD_EVENT_OFF);
-    spare_fd = fcntl(lock_fd, F_DUPFD_CLOEXEC, 0);
+    spare_fd = eventfd(0, EFD_CLOEXEC);
     return true;
 }
 
@@ -115,10 +143,10 @@ void listener_accept(void) {
 
 void listener_close(void) {
     source = sd_event_source_disable_unref(source);
-    if (socket_fd >= 0) {
+    if (socket_fd >= 0 && !is_inherited)
         unlink(address.sun_path);
+    if (socket_fd >= 0)
         close(socket_fd);
-    }
     if (lock_fd >= 0)
         unlink(lock_path);
     socket_fd = lock_fd = -1;

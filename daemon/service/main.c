@@ -1,10 +1,12 @@
 /* colld: start-up, following the workers' comings and goings, and winding down. */
 #include <argp.h>
+#include <errno.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 #include <systemd/sd-daemon.h>
+#include <unistd.h>
 
 #include "daemon/groups/epoch.h"
 #include "daemon/groups/world.h"
@@ -15,12 +17,18 @@
 #include "daemon/service/config.h"
 #include "daemon/service/listener.h"
 #include "daemon/service/loop.h"
+#include "ipc/address.h"
 #include "ipc/spin.h"
 
 #define WIND_DOWN_NS (5 * SECOND)
 
 struct options {
     const char *socket, *node, *config;
+    bool check;
+};
+
+enum {
+    OPTION_CHECK = 0x100
 };
 
 const char *argp_program_version = "colld " COLLD_VERSION;
@@ -48,6 +56,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state) {
     case 'c':
         options->config = argument;
         return 0;
+    case OPTION_CHECK:
+        options->check = true;
+        return 0;
     default:
         return ARGP_ERR_UNKNOWN;
     }
@@ -58,8 +69,11 @@ static const struct argp parser = {
         {"socket", 's', "PATH", 0, "Listen here instead of on the default socket"},
         {"node", 'n', "NAME", 0, "The node's name, by default the host name"},
         {"config", 'c', "FILE", 0, "Read this JSON configuration file"},
+        {"check", OPTION_CHECK, NULL, 0, "Only check the configuration, and exit"},
         {0}},
-    parse_option, NULL, "Run collectives on GPU and host memory for the programs of this node."};
+    parse_option, NULL,
+    "Run collectives on GPU and host memory for the programs of this node.\v"
+    "Without --config, --check and the daemon on " SYSTEM_SOCKET " read " SYSTEM_CONFIG "."};
 
 static void on_warm(void *context, const struct error *error) {
     n_warming--;
@@ -127,17 +141,50 @@ static void prepare_process(void) {
     prctl(PR_SET_TIMERSLACK, MICROSECOND); /* short sleeps are how GPUs are watched */
 }
 
-static bool start(sd_event *event, const struct options *options, struct error *error) {
+/* The system's file is not meant for the private daemons of users and tests. */
+static const char *choose_config(const struct options *options) {
+    bool is_system = !options->socket && strcmp(listener_path(), SYSTEM_SOCKET) == 0;
+
+    if (options->config || !(is_system || options->check))
+        return options->config;
+    return access(SYSTEM_CONFIG, F_OK) < 0 && errno == ENOENT ? NULL : SYSTEM_CONFIG;
+}
+
+static bool configure(const struct options *options, struct error *error) {
     static struct utsname system;
 
-    if (!config_load(options->config, error))
+    if (!listener_prepare(error) || !config_load(choose_config(options), error))
         return false;
     uname(&system);
     config.node = options->node ? options->node : config.node ? config.node : system.nodename;
-    if (!listener_open(event, options->socket ? options->socket : config.socket,
+    return true;
+}
+
+static int check(sd_event *event, const struct options *options) {
+    struct error error;
+    bool is_valid = configure(options, &error);
+
+    if (is_valid) {
+        epochs_use_event_loop(event);
+        cluster_start(event, config.node);
+        is_valid = config_check(&error);
+    }
+    if (!is_valid)
+        log_line(LOG_ERR, "%s", error.message);
+    else if (config.path)
+        log_line(LOG_INFO, "%s is valid", config.path);
+    else
+        log_line(LOG_INFO, "there is no " SYSTEM_CONFIG ", so the defaults apply");
+    return is_valid ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static bool start(sd_event *event, const struct options *options, struct error *error) {
+    if (!configure(options, error) ||
+        !listener_open(event, options->socket ? options->socket : config.socket,
                        config.socket_group, error))
         return false;
-    if (sd_event_add_signal(event, NULL, SIGTERM, on_signal, NULL) < 0 ||
+    if (sd_event_set_watchdog(event, true) < 0 ||
+        sd_event_add_signal(event, NULL, SIGTERM, on_signal, NULL) < 0 ||
         sd_event_add_signal(event, NULL, SIGINT, on_signal, NULL) < 0 ||
         !(host_pool = pool_new(config.host_threads)))
         return error_from_errno(error, "start");
@@ -188,6 +235,8 @@ int main(int argc, char **argv) {
         log_line(LOG_ERR, "cannot create the event loop");
         return EXIT_FAILURE;
     }
+    if (options.check)
+        return check(event, &options);
 
     bool started = start(event, &options, &error);
     if (started) {
