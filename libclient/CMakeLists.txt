@@ -2,7 +2,7 @@ add_library(collclient SHARED
   src/client.c src/directory.c src/failure.c src/flight.c src/group.c src/household.c
   src/messages.c src/task.c src/operations.c src/region.c src/request.c src/ring.c src/scale.c
   src/staging.c src/submission.c src/wait.c src/gpu/loaded.c)
-target_include_directories(collclient PUBLIC include)
+target_include_directories(collclient PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_compile_definitions(collclient PRIVATE HASH_NONFATAL_OOM=1)
 target_link_libraries(collclient PRIVATE ipc Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(collclient PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
@@ -33,6 +33,11 @@ if(COLLD_HAVE_GPU)
   target_link_libraries(collclient PRIVATE cuda_driver)
 else()
   target_sources(collclient PRIVATE src/gpu/absent.c)
+endif()
+
+add_library(colld::collclient ALIAS collclient)
+if(NOT COLLD_PROGRAMS)
+  return()
 endif()
 
 add_subdirectory(collctl)

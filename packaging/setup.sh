@@ -37,7 +37,7 @@ missing_packages() {
     have_library cmocka || echo libcmocka-dev
     have_command ip || echo iproute2
     local package
-    for package in jq socat "$@"; do
+    for package in git jq scdoc socat "$@"; do
         have_command "$package" || have_package "$package" || echo "$package"
     done
 }
