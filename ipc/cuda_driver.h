@@ -12,6 +12,7 @@
     X(cuCtxPopCurrent)                   \
     X(cuCtxPushCurrent)                  \
     X(cuCtxSetCurrent)                   \
+    X(cuDeviceCanAccessPeer)             \
     X(cuDeviceGet)                       \
     X(cuDeviceGetAttribute)              \
     X(cuDeviceGetCount)                  \
@@ -20,6 +21,8 @@
     X(cuDeviceGetUuid_v2)                \
     X(cuDevicePrimaryCtxRelease)         \
     X(cuDevicePrimaryCtxRetain)          \
+    X(cuDeviceTotalMem)                  \
+    X(cuDriverGetVersion)                \
     X(cuEventCreate)                     \
     X(cuEventDestroy)                    \
     X(cuEventQuery)                      \

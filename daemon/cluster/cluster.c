@@ -9,6 +9,7 @@
 #include "daemon/cluster/ledger.h"
 #include "daemon/cluster/relay.h"
 #include "daemon/cluster/reunion.h"
+#include "daemon/events.h"
 #include "daemon/log.h"
 #include "daemon/reserve.h"
 #include "daemon/run/worker.h"
@@ -389,6 +390,7 @@ static json_t *describe_nodes(void) {
 static void come_apart(void) {
     struct error cause = *loss;
 
+    event_of_node("cluster_lost", "%s", cause.message);
     log_line(LOG_WARNING, "the cluster has come apart: %s", cause.message);
     /* Passed on first, or the others would blame this node for closing its link. */
     if (lost_node == cluster.self && cause.kind != ERROR_PEER_LOST)

@@ -6,6 +6,7 @@
 
 #include "daemon/cluster/catalogue.h"
 #include "daemon/cluster/ledger.h"
+#include "daemon/events.h"
 #include "daemon/groups/epoch.h"
 #include "daemon/groups/world.h"
 #include "daemon/log.h"
@@ -191,6 +192,7 @@ static void form(void) {
     cluster.state = CLUSTER_JOINED;
     HASH_ITER(hh, groups, group, next)
         settle(group);
+    event_of_node("cluster_joined", "the cluster has %u nodes", cluster.n_nodes);
     log_line(LOG_INFO, "this is node %u of a cluster of %u", cluster.self, cluster.n_nodes);
     json_auto_t *clashes = reunion_clashes();
     json_array_foreach(clashes, i, name)

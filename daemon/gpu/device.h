@@ -23,6 +23,7 @@ void device_require(CUresult result, const char *doing);
 void device_pause(void);
 
 bool device_is_idle(void);
+json_t *device_facts(void);
 
 /* Unlike a CUDA call that waits, this can still abort an exchange whose peer is gone. */
 void device_wait_until_idle(void);

@@ -136,9 +136,9 @@ static json_t *start(const json_t *params, const struct fd_list *fds, struct err
     memory_prepare_pool();
     device.scratch = (char *)scratch;
     finished_word = pin(device.mailbox, (size_t)getpagesize()) + offsetof(struct mailbox, finished);
-    return json_pack("{so so so sb}", "mailbox", json_uint((uintptr_t)device.mailbox), "bridge",
+    return json_pack("{so so so sb so*}", "mailbox", json_uint((uintptr_t)device.mailbox), "bridge",
                      json_uint(pin(bridge, BRIDGE_BYTES)), "scratch", json_uint(scratch),
-                     "reduces_float8", generation >= 9);
+                     "reduces_float8", generation >= 9, "facts", device_facts());
 }
 
 static const struct {

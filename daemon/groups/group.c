@@ -6,6 +6,8 @@
 #include <unistd.h>
 #include <utlist.h>
 
+#include "daemon/events.h"
+#include "daemon/groups/activity.h"
 #include "daemon/groups/epoch.h"
 #include "daemon/groups/member.h"
 #include "daemon/groups/value.h"
@@ -26,6 +28,7 @@ void group_unref(struct group *group) {
         return;
     for (size_t i = 0; i < ARRAY_LENGTH(group->charges); i++)
         charge_refund(&group->charges[i]);
+    activity_free(group->activity);
     error_free(group->last_error);
     free(group->parent_ranks);
     free(group->parent_name);
@@ -78,6 +81,15 @@ bool identity_is_in(struct identity identity, gid_t gid) {
     return false;
 }
 
+bool identity_is_operator(struct identity identity) {
+    return identity.uid == 0 || identity.uid == geteuid();
+}
+
+bool identity_may_see(struct identity identity, struct ownership owner) {
+    return identity.uid == owner.uid || identity_is_in(identity, owner.share) ||
+           identity_is_operator(identity);
+}
+
 bool group_admits(const struct group *group, struct identity identity) {
     return identity.uid == group->owner.uid || identity.uid == 0 ||
            identity_is_in(identity, group->owner.share);
@@ -105,6 +117,12 @@ struct group *group_find(const char *name, uint32_t node, struct identity identi
     return NULL;
 }
 
+struct group *group_find_visible(const char *name, struct identity identity, struct error *error) {
+    if (identity_is_operator(identity) && !world_is_named(name)) /* each user has its own */
+        identity.uid = 0;
+    return group_find(name, cluster.self, identity, error);
+}
+
 static void set_home(struct group *group, uint32_t node) {
     snprintf(group->home, sizeof(group->home), "%s", node_name(node));
 }
@@ -126,6 +144,7 @@ struct group *group_new(const char *name, uint64_t id, uint64_t size, struct own
     }
     set_home(group, home);
     if (!world_is_named(name)) {
+        event_of_group(group, "create", "the group has %u seats", group->size);
         group->charges[0] = charge_force(user_get(owner.uid), RESOURCE_GROUPS, 1);
         group->charges[1] = charge_force(user_get(owner.uid), RESOURCE_SEATS, size);
     }
@@ -194,6 +213,8 @@ void group_note_break(struct group *group, const struct error *error) {
     if (error->epoch > group->broken_epoch) {
         log_line(LOG_INFO, "epoch %" PRIu64 " of group \"%s\" is broken: %s", error->epoch,
                  group->name, error->message);
+        event_of_group(group, "failure", "epoch %" PRIu64 " is broken: %s", error->epoch,
+                       error->message);
         group->broken_epoch = error->epoch;
         error_free(group->last_error);
         group->last_error = error_keep(error);
@@ -225,6 +246,7 @@ void group_break_all(struct group *group, const struct error *cause) {
 void group_destroy(struct group *group, const struct error *cause) {
     struct group *namesakes = group_namesakes(group->name), *rest = namesakes;
 
+    event_of_group(group, "destroy", "%s", cause->message);
     LL_DELETE2(rest, group, namesake);
     set_namesakes(namesakes, rest);
     HASH_DEL(groups, group);
@@ -331,6 +353,7 @@ json_t *group_to_json(const struct group *group, bool in_full) {
             member_describe(seat->member, entry);
         else if (group->is_built_in)
             json_object_set_new(entry, "node", json_string(world_node_of(rank)));
+        activity_describe_seat(group, rank, entry);
         json_array_append_new(seats, entry);
     }
     json_object_set_new(json, "seats", seats);

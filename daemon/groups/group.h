@@ -27,6 +27,10 @@ struct identity {
 
 bool identity_is_in(struct identity identity, gid_t gid);
 
+/* Root or colld's own user. The latter differs between nodes, so the ledger must not ask. */
+bool identity_is_operator(struct identity identity);
+bool identity_may_see(struct identity identity, struct ownership owner);
+
 struct seat {
     struct member *member; /* NULL while it is free */
     uint64_t epoch;        /* the last one that it entered, or 0 */
@@ -62,6 +66,7 @@ struct group {
     char *parent_name;
     uint32_t *parent_ranks;
 
+    struct activity *activity; /* NULL before its first operation */
     struct value_store *values;
     bool knows_all_values; /* of the other nodes */
     unsigned n_inquiries;
@@ -88,6 +93,9 @@ struct group *group_lookup(const char *name, uint32_t node);
 struct group *group_find(const char *name, uint32_t node, struct identity identity,
                          struct error *error);
 bool group_admits(const struct group *group, struct identity identity);
+
+/* Like group_find on this node, for a client that only looks. */
+struct group *group_find_visible(const char *name, struct identity identity, struct error *error);
 
 /* Asked where a command comes from, since nodes may differ in their limits. */
 bool groups_have_room(uid_t owner, uint64_t size, struct error *error);

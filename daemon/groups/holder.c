@@ -84,8 +84,10 @@ gpu_set holder_gpus(const struct holder *holder) {
 }
 
 void holder_leave_all(struct holder *holder, const char *how) {
-    while (holder->members)
+    while (holder->members) {
+        holder->members->how_lost = how;
         member_leave(holder->members, how);
+    }
 }
 
 void holder_refuse(struct holder *holder, struct member *member, struct error *error) {

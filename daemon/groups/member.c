@@ -6,9 +6,11 @@
 
 #include "daemon/cluster/ledger.h"
 #include "daemon/cluster/proxy.h"
+#include "daemon/events.h"
 #include "daemon/groups/epoch.h"
 #include "daemon/groups/request.h"
 #include "daemon/groups/value.h"
+#include "ipc/spin.h"
 
 struct drain_waiter {
     struct drain_waiter *next;
@@ -73,20 +75,22 @@ static void enter(struct member *member, struct epoch *epoch) {
 }
 
 struct member_labels member_labels_of(const struct member *member) {
-    return (struct member_labels){member_node(member), member->pid, member->gpu, member->job,
-                                  member->worker};
+    return (struct member_labels){member_node(member), member->pid,    member->gpu,
+                                  member->job,         member->worker, member->uid};
 }
 
 json_t *member_to_entry(int rank, struct member_labels labels) {
-    return json_pack("{si si si ss* ss*}", "rank", rank, "pid", labels.pid, "gpu", labels.gpu,
-                     "job", labels.job, "worker", labels.worker);
+    return json_pack("{si si si ss* ss* so}", "rank", rank, "pid", labels.pid, "gpu", labels.gpu,
+                     "job", labels.job, "worker", labels.worker, "uid", json_uint(labels.uid));
 }
 
 struct member_labels member_labels_from_entry(const json_t *entry, uint32_t node) {
-    return (struct member_labels){node, (pid_t)json_member_uint(entry, "pid"),
+    return (struct member_labels){node,
+                                  (pid_t)json_member_uint(entry, "pid"),
                                   (int)json_integer_value(json_object_get(entry, "gpu")),
                                   json_member_string(entry, "job"),
-                                  json_member_string(entry, "worker")};
+                                  json_member_string(entry, "worker"),
+                                  (uid_t)json_member_uint(entry, "uid")};
 }
 
 json_t *member_identify(const struct member *member, const char *kind) {
@@ -116,6 +120,7 @@ static struct member *seat(struct group *group, uint32_t rank, struct member_lab
                                   .is_remote = labels.node != cluster.self,
                                   .node = labels.node,
                                   .pid = labels.pid,
+                                  .uid = labels.uid,
                                   .gpu = labels.gpu,
                                   .job = labels.job ? strdup(labels.job) : NULL,
                                   .worker = labels.worker ? strdup(labels.worker) : NULL};
@@ -129,6 +134,7 @@ static struct member *seat(struct group *group, uint32_t rank, struct member_lab
     }
     enter(member, epoch);
     group->n_members++;
+    event_of_member(member, "join", "has joined");
     return member;
 }
 
@@ -185,6 +191,10 @@ static void depart(struct member *member, struct epoch *epoch) {
 }
 
 static void unseat(struct member *member) {
+    if (member->how_lost)
+        event_of_member(member, "lost", member->how_lost);
+    else
+        event_of_member(member, "leave", "has left");
     member->group->seats[member->rank].member = NULL;
     member->group->n_members--;
     depart(member, TAKE(member->epoch));
@@ -248,6 +258,7 @@ bool member_recover(struct member *member, struct error *error) {
     if (!new)
         return false;
     enter(member, new);
+    event_of_member(member, "recover", "has recovered");
     group->disturbed = true;
     depart(member, old);
     return true;
@@ -351,6 +362,7 @@ void member_describe(const struct member *member, json_t *json) {
     json_object_update_new(json, json_pack("{ss si ss* ss* ss*}", "node", node_name(node), "pid",
                                            member->pid, "gpu", node_gpu_name(node, member->gpu),
                                            "job", member->job, "worker", member->worker));
+    json_object_set_new(json, "user", json_uint(member->uid));
     if (!member->is_remote)
         json_object_update_new(json, json_pack("{so si}", "completed", json_uint(member->completed),
                                                "pending", member->n_unfinished));
@@ -364,5 +376,7 @@ void member_describe(const struct member *member, json_t *json) {
         json_object_set_new(json, "operation",
                             json_string(methods[oldest->operation->method].name));
         json_object_set_new(json, "waiting_for", rank_set_to_json(&awaited));
+        if (oldest->state != REQUEST_PENDING)
+            json_object_set_new(json, "pending_ns", json_uint(now_ns() - oldest->admitted_ns));
     }
 }

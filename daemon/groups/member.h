@@ -11,6 +11,7 @@ struct member_labels {
     pid_t pid;
     int gpu;                  /* of that node */
     const char *job, *worker; /* may be NULL */
+    uid_t uid;
 };
 
 typedef void member_callback(void *context, const struct member *member);
@@ -25,8 +26,10 @@ struct member {
     bool is_remote;
     uint32_t node; /* if it is remote */
     pid_t pid;
+    uid_t uid;
     int gpu;
     char *job, *worker;
+    const char *how_lost; /* if its connection has ended while it had the seat */
     uint64_t completed;
 
     struct request *pending; /* not yet admitted */

@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "daemon/cluster/proxy.h"
+#include "daemon/groups/activity.h"
 #include "daemon/groups/epoch.h"
 #include "daemon/groups/value.h"
 #include "daemon/operations/match.h"
@@ -72,10 +73,12 @@ void request_finish(struct request *request, const struct error *error, bool wri
 }
 
 void request_cancel(struct request *request, const struct error *cause) {
-    if (request->match)
+    if (request->match) {
         match_cancel(request->match, cause);
-    else
+    } else {
+        activity_note_unmatched(request, cause);
         request_finish(request, cause, false);
+    }
 }
 
 uint64_t request_lane(const struct request *request) {

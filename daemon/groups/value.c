@@ -207,7 +207,10 @@ json_t *value_to_json(const struct value *value) {
 }
 
 static void list_value(const struct value *value, void *list) {
-    json_array_append_new(list, value_to_json(value));
+    json_t *json = value_to_json(value);
+    uint32_t node = value->content.data ? cluster.self : value->content.node;
+    json_object_set_new(json, "node", json_string(node_name(node)));
+    json_array_append_new(list, json);
 }
 
 json_t *values_to_json(const struct group *group) {

@@ -67,6 +67,7 @@ static bool choose_versions(struct match *match, struct error *error) {
         json_array_append_new(described, add_value(fetch, value));
     }
     uint64_t size = fetch->starts[fetch->n];
+    match->fetched_bytes = size;
     fetch->result = json_pack("{sO so}", "values", described, "size", json_uint(size));
     return match_check_capacity(match, size, "bytes", error);
 }

@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "daemon/cluster/span.h"
+#include "daemon/groups/activity.h"
 #include "daemon/groups/epoch.h"
 #include "daemon/groups/value.h"
 #include "daemon/run/chore.h"
@@ -67,6 +68,7 @@ static void match_finish(struct match *match) {
         error = epoch->error;
     if (is_collective(match))
         DL_DELETE(epoch->matched, match);
+    activity_note_match(match, error);
     for (uint32_t i = 0; i < match->n; i++)
         request_finish(match->requests[i], error, match->written);
     match_free(match);
@@ -131,7 +133,13 @@ void match_start(struct request *const *requests, uint32_t n) {
             epoch_withdraw(request->epoch, request);
         request->state = REQUEST_MATCHED;
         request->match = match;
+        if (request->admitted_ns >= match->matched_ns) {
+            match->matched_ns = request->admitted_ns;
+            match->last_rank = request->operation->rank;
+        }
     }
+    if (procedure == &fetch_procedure) /* which waits for values, not for another request */
+        match->matched_ns = now_ns();
     if (is_collective(match))
         DL_APPEND(match->epoch->matched, match);
     match_continue(match);

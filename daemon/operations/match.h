@@ -25,6 +25,10 @@ struct match {
     void *state;
     const struct operation *operation; /* the first request's, which the others agree with */
 
+    uint64_t matched_ns;
+    uint32_t last_rank; /* to be ready */
+    uint64_t fetched_bytes;
+
     bool busy;
     bool is_parked;   /* it waits, but can be cancelled at once */
     uint32_t n_spans; /* jobs so far that had other nodes */

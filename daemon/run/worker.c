@@ -9,6 +9,7 @@
 #include <unistd.h>
 #include <utlist.h>
 
+#include "daemon/events.h"
 #include "daemon/log.h"
 #include "daemon/run/communicator.h"
 #include "daemon/run/spawn.h"
@@ -98,6 +99,7 @@ static void worker_restart(struct worker *worker) {
     worker->short_lives =
         now_ns() - worker->spawned_ns < SHORT_LIFE_NS ? worker->short_lives + 1 : 0;
     bool was_ready = worker->state == WORKER_READY && worker->short_lives <= MOST_SHORT_LIVES;
+    event_of_node("gpu_down", "the worker for GPU \"%s\" has stopped", worker->name);
     worker->restarts++;
     worker->failed_starts = was_ready ? 0 : worker->failed_starts + 1;
     worker_clean_up(worker);
@@ -179,6 +181,9 @@ static void on_started(void *context, json_t *result, const struct error *error)
     workspace.gpus[worker->gpu].scratch = (char *)json_member_uint(result, "scratch");
     worker->mailbox_seen_at = json_member_uint(result, "mailbox");
     worker->reduces_float8 = json_is_true(json_object_get(result, "reduces_float8"));
+    json_decref(worker->facts);
+    worker->facts = json_incref(json_object_get(result, "facts"));
+    event_of_node("gpu_ready", "GPU \"%s\" is ready", worker->name);
     log_line(LOG_INFO, "GPU \"%s\" (%s) is ready", worker->name, worker->model);
     set_state(worker, WORKER_READY);
 }

@@ -20,6 +20,7 @@ struct worker {
     json_t *settings; /* holds those strings, and the environment */
     enum worker_state state;
     bool reduces_float8; /* through NCCL */
+    json_t *facts;       /* from its latest start, or NULL */
     uint64_t restarts;
     unsigned failed_starts, short_lives;
     uint64_t spawned_ns;

@@ -7,6 +7,7 @@
 #include <utlist.h>
 
 #include "daemon/log.h"
+#include "daemon/service/commands.h"
 #include "daemon/service/dispatch.h"
 #include "daemon/service/ring.h"
 #include "ipc/peer.h"
@@ -23,6 +24,7 @@
 
 static struct connection *open_connections;
 static unsigned n_open;
+static uint64_t last_id;
 static struct connection *needing_attention; /* each with a reference */
 static bool stopping;
 
@@ -87,11 +89,14 @@ void connection_close(struct connection *connection, const char *how) {
     DL_DELETE(open_connections, connection);
     n_open--;
 
+    event_wait_end(connection);
     holder_leave_all(&connection->holder, how);
     dispatch_end_batch(connection);
     ring_close(connection->ring);
     while (connection->registrations)
         buffer_unref(connection_remove_buffer(connection, connection->registrations));
+    if (connection->eviction)
+        reply_outcome(TAKE(connection->eviction), NULL);
     connection_unref(connection);
 }
 
@@ -223,6 +228,8 @@ void connection_open(sd_event *event, int fd) {
 
     if (connection ? admit(event, connection, fd, &error) : error_no_memory(&error)) {
         connection->refs = 1;
+        connection->id = ++last_id;
+        connection->opened_ns = now_ns();
         connection->next_origin = FIRST_BUFFER_ORIGIN;
         channel_init(&connection->channel, fd);
         DL_APPEND(open_connections, connection);
@@ -241,7 +248,9 @@ void connection_open(sd_event *event, int fd) {
 static void attend(struct connection *connection) {
     struct channel *channel = &connection->channel;
 
-    if (!channel_flush(channel)) {
+    if (connection->eviction) {
+        connection_close(connection, "has been evicted");
+    } else if (!channel_flush(channel)) {
         hang_up(connection);
     } else if (channel->ended && !connection->is_stalled && !connection->n_unanswered &&
                !connection->n_operations && !channel_unsent(channel)) {
@@ -283,6 +292,10 @@ void connections_stop_reading(void) {
 void connections_close_all(void) {
     while (open_connections)
         connection_close(open_connections, "has lost colld");
+}
+
+struct connection *connections_first(void) {
+    return open_connections;
 }
 
 unsigned connections_count(void) {

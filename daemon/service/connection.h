@@ -19,6 +19,7 @@ struct registration {
 
 struct connection {
     unsigned refs;
+    uint64_t id, opened_ns;
     struct channel channel;
     sd_event_source *source;  /* NULL once it is closed */
     sd_event_source *process; /* that connected, if it is visible from here */
@@ -27,6 +28,8 @@ struct connection {
     struct registration *registrations;
     uint64_t last_buffer_id, next_origin;
     struct ring *ring;
+    struct event_wait *event_wait;
+    struct reply *eviction; /* to the request that it be closed */
 
     struct call *calls;
     uint32_t n_operations; /* unfinished */
@@ -84,3 +87,4 @@ void connections_close_dead(const struct connection *except);
 void connections_stop_reading(void);
 void connections_close_all(void);
 unsigned connections_count(void);
+struct connection *connections_first(void); /* of the open ones, which `next` links */

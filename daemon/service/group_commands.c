@@ -21,8 +21,7 @@ static struct member *find_live_seat(struct command *command, struct error *erro
 }
 
 static struct group *find_group(struct command *command, struct error *error) {
-    return group_find(command->params.group, cluster.self, command->connection->holder.identity,
-                      error);
+    return group_find_visible(command->params.group, command->connection->holder.identity, error);
 }
 
 static json_t *extend(json_t *entry, json_t *more) {
@@ -50,8 +49,8 @@ bool group_join_command(struct command *command, struct error *error) {
     const struct params *params = &command->params;
     struct holder *holder = &command->connection->holder;
     struct worker *gpu = params->gpu ? worker_find(params->gpu, holder_gpus(holder), error) : NULL;
-    struct member_labels labels = {cluster.self, holder->pid, gpu ? gpu->gpu : NO_GPU, params->job,
-                                   params->worker};
+    struct member_labels labels = {cluster.self, holder->pid,    gpu ? gpu->gpu : NO_GPU,
+                                   params->job,  params->worker, holder->identity.uid};
     uint32_t first = 0, n = MAX_RANKS;
 
     if ((params->gpu && !gpu) || !check_creation(command, error))
@@ -252,14 +251,14 @@ bool group_list_command(struct command *command, struct error *error) {
     json_t *list = json_array();
     world_of(command->connection->holder.identity.uid, error);
     for (const struct group *group = groups; group; group = group->hh.next)
-        if (group_admits(group, command->connection->holder.identity))
+        if (identity_may_see(command->connection->holder.identity, group->owner))
             json_array_append_new(list, group_to_json(group, false));
     return command_answer(command, json_pack("{so}", "groups", list));
 }
 
 bool group_info_command(struct command *command, struct error *error) {
     const struct group *group = find_group(command, error);
-    return group && command_answer(command, group_to_json(group, true));
+    return group && command_answer_as_node(command, group_to_json(group, true));
 }
 
 static void answer_drop(void *reply) {

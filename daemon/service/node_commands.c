@@ -1,3 +1,4 @@
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "daemon/groups/value.h"
@@ -36,6 +37,36 @@ bool node_status(struct command *command, struct error *error) {
 
 bool node_list_command(struct command *command, struct error *error) {
     return command_answer(command, cluster_to_json());
+}
+
+static json_t *soft_limit(int resource) {
+    struct rlimit limit = {0};
+    getrlimit(resource, &limit);
+    return json_uint(MIN(limit.rlim_cur, INT64_MAX));
+}
+
+bool node_limits_command(struct command *command, struct error *error) {
+    const struct user *user = command->connection->holder.user;
+    json_t *quotas = json_array();
+    cpu_set_t cores = {0};
+
+    sched_getaffinity(0, sizeof(cores), &cores);
+    for (enum resource resource = 0; resource < N_RESOURCES; resource++)
+        json_array_append_new(quotas, json_pack("{ss so so}", "resource", resource_names[resource],
+                                                "held", json_uint(user->held[resource]), "limit",
+                                                json_uint(user_limits[resource])));
+    return command_answer_as_node(
+        command, json_pack("{so si so so so}", "user", json_uint(geteuid()), "cores",
+                           CPU_COUNT(&cores), "open_files", soft_limit(RLIMIT_NOFILE),
+                           "address_space", soft_limit(RLIMIT_AS), "quotas", quotas));
+}
+
+bool gpu_list_command(struct command *command, struct error *error) {
+    json_t *list = workers_to_json();
+
+    for (int gpu = 0; json_array_size(list) == (size_t)n_workers && gpu < n_workers; gpu++)
+        json_object_update(json_array_get(list, (size_t)gpu), workers[gpu].facts);
+    return command_answer_as_node(command, json_pack("{so}", "gpus", list));
 }
 
 bool link_attach_command(struct command *command, struct error *error) {
