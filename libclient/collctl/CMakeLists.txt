@@ -12,6 +12,8 @@ endif()
 
 add_executable(collctl
   main.c groups.c nodes.c query.c status.c table.c
+  call.c clients.c events.c gpus.c manage.c metrics.c top.c trace.c units.c values.c
+  doctor/command.c doctor/gpu.c doctor/node.c
   bench/command.c bench/control.c bench/even.c bench/operation.c bench/options.c bench/rank.c
   bench/report.c bench/sparse.c bench/uneven.c bench/values.c)
 target_link_libraries(collctl PRIVATE bench_method collclient PkgConfig::JANSSON PkgConfig::SMARTCOLS)

@@ -8,7 +8,7 @@
 
 struct command {
     const char *name;
-    const char *operand; /* the one argument that it needs, or NULL */
+    const char *operand; /* up to two words, in brackets if optional; or NULL */
     const char *summary;
     int (*run)(const struct invocation *invocation);
     const struct argp *options; /* its own, or NULL */
@@ -17,8 +17,23 @@ struct command {
 static const struct command commands[] = {
     {"status", NULL, "Show the node, its GPUs and its communicators", command_status},
     {"nodes", NULL, "List the nodes of the cluster", command_nodes},
+    {"gpus", NULL, "List the node's GPUs", command_gpus},
     {"groups", NULL, "List the groups", command_groups},
     {"group", "NAME", "Show a group's seats and what they are waiting for", command_group},
+    {"clients", NULL, "List the node's clients and their seats", command_clients},
+    {"buffers", NULL, "List the memory that clients have registered", command_buffers},
+    {"values", "[GROUP]", "List the published values", command_values},
+    {"top", NULL, "Watch each group's rates and its slowest rank", command_top, &top_argp},
+    {"events", "[GROUP]", "Follow joins, losses and failures", command_events, &events_argp},
+    {"trace", "GROUP", "Show a group's recent operations", command_trace, &trace_argp},
+    {"metrics", NULL, "Print the counters for Prometheus", command_metrics, &metrics_argp},
+    {"doctor", NULL, "Check the node, and say what to change", command_doctor, &doctor_argp},
+    {"create", "GROUP SIZE", "Create a group", command_create, &create_argp},
+    {"abort", "GROUP", "Fail a group's operations until its ranks recover", command_abort,
+     &abort_argp},
+    {"destroy", "GROUP", "Remove a group, with its values and its trace", command_destroy},
+    {"evict", "CLIENT", "Disconnect a client and free its seats", command_evict, &evict_argp},
+    {"call", "METHOD [JSON]", "Make any request of the protocol", command_call, &call_argp},
     {"bench", NULL, "Time and check operations, with ranks of its own", command_bench, &bench_argp},
 };
 
@@ -50,16 +65,26 @@ static error_t parse_common_option(int key, char *argument, struct invocation *i
     return 0;
 }
 
+/* The words of the command's operands that are still to come, or NULL. */
+static const char *next_operand(const struct command_line *line) {
+    if (!line->invocation.operand)
+        return line->command->operand;
+    const char *space = strchr(line->command->operand, ' ');
+    return space && !line->invocation.second_operand ? space + 1 : NULL;
+}
+
 static error_t parse_after_command(int key, char *argument, struct argp_state *state) {
     struct command_line *line = state->input;
-    bool lacks_operand = line->command->operand && !line->invocation.operand;
+    const char *wanted = next_operand(line);
 
-    if (key == ARGP_KEY_ARG && lacks_operand)
+    if (key == ARGP_KEY_ARG && wanted && !line->invocation.operand)
         line->invocation.operand = argument;
+    else if (key == ARGP_KEY_ARG && wanted)
+        line->invocation.second_operand = argument;
     else if (key == ARGP_KEY_ARG)
         argp_error(state, "unexpected argument '%s'", argument);
-    else if (key == ARGP_KEY_END && lacks_operand)
-        argp_error(state, "%s is missing", line->command->operand);
+    else if (key == ARGP_KEY_END && wanted && *wanted != '[')
+        argp_error(state, "%.*s is missing", (int)strcspn(wanted, " "), wanted);
     else
         return parse_common_option(key, argument, &line->invocation);
     return 0;
@@ -112,7 +137,7 @@ static char *list_commands_in_help(int key, const char *text, void *input) {
         return (char *)text;
     fprintf(out, "%s\n\nCommands:", text);
     for (const struct command *c = commands; c < commands + ARRAY_LENGTH(commands); c++)
-        fprintf(out, "\n  %s %-*s%s", c->name, 14 - (int)strlen(c->name),
+        fprintf(out, "\n  %s %-*s%s", c->name, 20 - (int)strlen(c->name),
                 c->operand ? c->operand : "", c->summary);
     fclose(out);
     return help;

@@ -2,6 +2,7 @@
 #include <err.h>
 
 #include "collctl.h"
+#include "method/sizes.h"
 
 int exit_status_for(coll_status status) {
     if (status == COLL_OK)
@@ -9,21 +10,24 @@ int exit_status_for(coll_status status) {
     return status == COLL_UNAVAILABLE ? EXIT_NO_DAEMON : EXIT_REFUSED;
 }
 
-int query(const struct invocation *invocation, const char *method, const json_t *params,
-          json_t **result) {
-    AUTO_FREE char *request = params ? json_dumps(params, JSON_COMPACT) : NULL;
-    AUTO_FREE char *reply = NULL;
-    coll_client *client = NULL;
-    json_error_t error;
-
-    coll_status status = coll_connect(invocation->socket, &client);
-    if (status == COLL_OK)
-        status = coll_call(client, method, request, &reply);
+static int complain(coll_status status) {
     if (status != COLL_OK)
         warnx("%s", coll_last_error());
-    coll_disconnect(client);
-    if (status != COLL_OK)
-        return exit_status_for(status);
+    return exit_status_for(status);
+}
+
+int query_connect(const struct invocation *invocation, coll_client **client) {
+    return complain(coll_connect(invocation->socket, client));
+}
+
+int query_on(coll_client *client, const char *method, const json_t *params, json_t **result) {
+    AUTO_FREE char *request = params ? json_dumps(params, JSON_COMPACT) : NULL;
+    AUTO_FREE char *reply = NULL;
+    json_error_t error;
+
+    int status = complain(coll_call(client, method, request, &reply));
+    if (status != EXIT_SUCCESS)
+        return status;
 
     *result = json_loads(reply, 0, &error);
     if (!*result) {
@@ -31,6 +35,14 @@ int query(const struct invocation *invocation, const char *method, const json_t 
         return EXIT_REFUSED;
     }
     return EXIT_SUCCESS;
+}
+
+int query(const struct invocation *invocation, const char *method, const json_t *params,
+          json_t **result) {
+    AUTO_DISCONNECT coll_client *client = NULL;
+
+    int status = query_connect(invocation, &client);
+    return status == EXIT_SUCCESS ? query_on(client, method, params, result) : status;
 }
 
 int query_and_print(const struct invocation *invocation, const char *method, const json_t *params,
@@ -48,11 +60,40 @@ void print_json(const json_t *value) {
     putchar('\n');
 }
 
+void print_json_line(const json_t *value) {
+    json_dumpf(value, stdout, JSON_COMPACT | JSON_REAL_PRECISION(9));
+    putchar('\n');
+}
+
+json_t *text_argument(const char *what, const char *text) {
+    json_t *json = json_string(text);
+    if (!json)
+        errx(EXIT_USAGE, "%s must be UTF-8", what);
+    return json;
+}
+
+size_t number_argument(const char *what, const char *text, size_t min, size_t max) {
+    size_t number;
+    if (!number_parse(text, min, max, &number))
+        errx(EXIT_USAGE, "%s must be a number from %zu to %zu, not '%s'", what, min, max, text);
+    return number;
+}
+
+json_t *group_params(const char *name) {
+    return json_pack("{so}", "group", text_argument("a group's name", name));
+}
+
 const char *text_at(const json_t *object, const char *key) {
     const char *text = json_string_value(json_object_get(object, key));
     return text ? text : "";
 }
 
 long long integer_at(const json_t *object, const char *key) {
-    return (long long)json_number_value(json_object_get(object, key));
+    const json_t *number = json_object_get(object, key);
+    return json_is_integer(number) ? json_integer_value(number)
+                                   : (long long)json_real_value(number);
+}
+
+bool flag_at(const json_t *object, const char *key) {
+    return json_is_true(json_object_get(object, key));
 }

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
+#include "collctl.h"
+
 static void require_memory(bool allocated) {
     if (!allocated)
         errx(EXIT_FAILURE, "out of memory");
@@ -79,4 +81,15 @@ void table_print(const struct column *columns, const json_t *rows) {
         add_column(table, column, rows);
     scols_print_table(table);
     scols_unref_table(table);
+}
+
+void table_print_of_node(const struct column *columns, const json_t *result, const char *key) {
+    const json_t *rows = json_object_get(result, key);
+
+    if (json_array_size(rows) == 0) {
+        printf("No %s on node %s.\n", key, text_at(result, "node"));
+        return;
+    }
+    printf("On node %s:\n", text_at(result, "node"));
+    table_print(columns, rows);
 }

@@ -14,5 +14,9 @@ struct column {
  * text even if it is all digits. */
 void table_print(const struct column *columns, const json_t *rows);
 
+/* The list `key` of a result under a line that names the result's node, or a line that says that
+ * the node has none. */
+void table_print_of_node(const struct column *columns, const json_t *result, const char *key);
+
 /* Strings as they are, booleans as yes or no, and lists separated by commas. */
 void print_value(FILE *out, const json_t *value);

@@ -34,9 +34,24 @@ struct bench {
     const struct node *node_of[TEAM_MAX_RANKS];
     const json_t *gpus[TEAM_MAX_RANKS]; /* each rank's entry in its node's status, or NULL */
     struct rows *rows;
+    size_t n_rows; /* if it runs to the end */
+    bool is_quiet;
 };
 
+static inline size_t bench_count_sizes(const struct bench_options *options,
+                                       const struct operation *operation) {
+    return operation->plan && !operation->includes_connecting ? options->sizes.n : 1;
+}
+
 void bench_run_rank(struct team *team, void *context);
+
+/* Prints nothing but errors. Returns the exit status, and on success the last row. */
+int bench_run_quietly(const struct invocation *invocation, const struct bench_options *options,
+                      struct row *last);
+
+/* On a terminal, a line on standard error for the row that is being measured. */
+void report_progress(const struct bench *bench, const struct operation *operation, size_t size);
+void report_clear_progress(const struct bench *bench);
 
 void report_heading(const struct bench *bench);
 void report_row(const struct bench *bench, const struct row *row);

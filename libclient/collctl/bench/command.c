@@ -163,9 +163,10 @@ static void remove_groups(const struct bench *bench) {
 }
 
 static int run(struct bench *bench) {
-    size_t max_rows = __builtin_popcountll(bench->options->operations) * bench->options->sizes.n;
-
-    bench->rows = team_share(sizeof(struct rows) + max_rows * sizeof(struct row));
+    for (size_t i = 0; bench_operations[i]; i++)
+        if (bench->options->operations >> i & 1)
+            bench->n_rows += bench_count_sizes(bench->options, bench_operations[i]);
+    bench->rows = team_share(sizeof(struct rows) + bench->n_rows * sizeof(struct row));
     /* Containers that share a daemon can have the same pid. */
     snprintf(bench->group, sizeof(bench->group), "collctl-bench-%d-%06x", (int)getpid(),
              (unsigned)(now_ns() & 0xffffff));
@@ -178,13 +179,25 @@ static int run(struct bench *bench) {
     return status == EXIT_NO_DAEMON ? status : EXIT_REFUSED;
 }
 
-int command_bench(const struct invocation *invocation) {
-    struct bench bench = {invocation, &bench_options};
-
-    int status = find_nodes(&bench);
+static int set_up_and_run(struct bench *bench) {
+    int status = find_nodes(bench);
     if (status == EXIT_SUCCESS)
-        status = place_ranks(&bench) ? run(&bench) : EXIT_REFUSED;
-    for (size_t i = 0; i < bench.n_nodes; i++)
-        json_decref(bench.nodes[i].status);
+        status = place_ranks(bench) ? run(bench) : EXIT_REFUSED;
+    for (size_t i = 0; i < bench->n_nodes; i++)
+        json_decref(bench->nodes[i].status);
+    return status;
+}
+
+int command_bench(const struct invocation *invocation) {
+    return set_up_and_run(&(struct bench){invocation, &bench_options});
+}
+
+int bench_run_quietly(const struct invocation *invocation, const struct bench_options *options,
+                      struct row *last) {
+    struct bench bench = {invocation, options, .is_quiet = true};
+
+    int status = set_up_and_run(&bench);
+    if (status == EXIT_SUCCESS)
+        *last = bench.rows->at[bench.rows->n - 1];
     return status;
 }

@@ -125,6 +125,8 @@ static struct measurement measure(struct method *method, struct trial *trial) {
 }
 
 static void run_row(struct method *method, const struct operation *operation, size_t size) {
+    if (method->team->rank == 0)
+        report_progress(bench, operation, size);
     struct trial *trial = trial_new(method->team, operation, size);
     struct row row = {operation, trial->total * trial->element_size, trial->count};
 
@@ -150,7 +152,7 @@ void bench_run_rank(struct team *team, void *context) {
         device_open(text_at(bench->gpus[team->rank], "uuid"));
     for (size_t i = 0; bench_operations[i]; i++) {
         const struct operation *operation = bench_operations[i];
-        size_t n_sizes = operation->plan && !operation->includes_connecting ? options->sizes.n : 1;
+        size_t n_sizes = bench_count_sizes(options, operation);
 
         for (size_t size = 0; (options->operations >> i & 1) && size < n_sizes; size++)
             run_row(&method, operation, options->sizes.bytes[size]);

@@ -1,4 +1,7 @@
 /* The results, as a table that grows row by row or as one JSON text at the end. */
+#include <string.h>
+#include <unistd.h>
+
 #include "bench.h"
 
 /* A row in the terms of nccl-tests. */
@@ -42,10 +45,28 @@ static struct description describe(const struct bench_options *options, const st
     };
 }
 
+static bool shows_progress(const struct bench *bench) {
+    const char *terminal = getenv("TERM");
+    return !bench->is_quiet && isatty(STDERR_FILENO) &&
+           !(terminal && strcmp(terminal, "dumb") == 0);
+}
+
+/* The cursor returns to the start, so that an error takes the line's place. */
+void report_progress(const struct bench *bench, const struct operation *operation, size_t size) {
+    if (shows_progress(bench))
+        fprintf(stderr, "\033[K[%zu/%zu] %s, %zu B\r", bench->rows->n + 1, bench->n_rows,
+                operation->name, operation->plan ? size : 0);
+}
+
+void report_clear_progress(const struct bench *bench) {
+    if (shows_progress(bench))
+        fputs("\033[K", stderr);
+}
+
 void report_heading(const struct bench *bench) {
     static const char columns[] = "# %-15s %12s %11s %11s %6s %4s %11s %8s %8s %7s %7s\n";
 
-    if (bench->invocation->json)
+    if (bench->invocation->json || bench->is_quiet)
         return;
     printf("# colld %s on ", text_at(bench->nodes[0].status, "version"));
     for (size_t i = 0; i < bench->n_nodes; i++)
@@ -64,7 +85,8 @@ void report_heading(const struct bench *bench) {
 void report_row(const struct bench *bench, const struct row *row) {
     struct description description = describe(bench->options, row);
 
-    if (bench->invocation->json)
+    report_clear_progress(bench);
+    if (bench->invocation->json || bench->is_quiet)
         return;
     printf("%-17s %12zu %11zu %11s %6s %4d %11.2f %8.2f %8.2f %7zu %7zu\n", row->operation->name,
            row->size, row->count, description.type, description.redop, description.root,
@@ -116,6 +138,9 @@ bool report_end(const struct bench *bench, bool finished) {
         wrong += bench->rows->at[i].measurement.wrong;
     bool ok = finished && wrong == 0;
 
+    report_clear_progress(bench);
+    if (bench->is_quiet)
+        return ok;
     if (bench->invocation->json)
         print_as_json(bench, ok);
     else
