@@ -33,7 +33,7 @@ _colld() {
         words=$(_colld_options "$program" ${command:+"$command"})
     elif [[ -z $command ]]; then
         words=$(_colld_commands "$program")
-    elif [[ $command =~ ^(group|values|abort|destroy|trace)$ ]]; then
+    elif [[ $command =~ ^(group|values|events|abort|destroy|trace)$ ]]; then
         words=$(_colld_groups "$program" "${socket[@]}")
     fi
     mapfile -t COMPREPLY < <(compgen -W "${words-}" -- "$current")

@@ -15,25 +15,25 @@ collctl - inspect, manage and measure colld
 *status*, *nodes*, *gpus*
 	Show the node, the cluster, or the GPU workers.
 
-*groups*, *clients*, *buffers*, *values*
+*groups*, *clients*, *buffers*, *values* [_GROUP_]
 	List what the daemon holds.
 
 *group* _NAME_
 	Show a group's seats, and the ranks that they are waiting for.
 
-*create*, *abort*, *destroy*
+*create* _GROUP_ _SIZE_, *abort* _GROUP_, *destroy* _GROUP_
 	Make a group, fail its operations, or remove it.
 
-*evict*
+*evict* _CLIENT_
 	Disconnect a client.
 
 *top*
 	Show each group's rate, bandwidth, latency and slowest rank, live.
 
-*events*
+*events* [_GROUP_]
 	Follow joins, losses and failures.
 
-*trace*
+*trace* _GROUP_
 	Show a group's recent operations, as a table or for Perfetto.
 
 *metrics*
@@ -48,7 +48,7 @@ collctl - inspect, manage and measure colld
 *run* -- _COMMAND_
 	Run an unmodified NCCL program through colld.
 
-*call* _METHOD_ _JSON_
+*call* _METHOD_ [_JSON_]
 	Call any method of the protocol.
 
 # OPTIONS
