@@ -21,8 +21,11 @@ add_subdirectory(support)
 
 add_subdirectory(bench)
 add_subdirectory(cluster)
+add_subdirectory(collctl)
 add_subdirectory(combine)
 add_subdirectory(faults)
 add_subdirectory(service)
 add_subdirectory(suites)
 add_subdirectory(unit)
+
+add_subdirectory(packaging)

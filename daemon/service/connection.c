@@ -226,7 +226,9 @@ void connection_open(sd_event *event, int fd) {
     struct connection *connection = calloc(1, sizeof(*connection));
     struct error error;
 
-    if (connection ? admit(event, connection, fd, &error) : error_no_memory(&error)) {
+    if (!connection) {
+        error_no_memory(&error);
+    } else if (admit(event, connection, fd, &error)) {
         connection->refs = 1;
         connection->id = ++last_id;
         connection->opened_ns = now_ns();

@@ -108,6 +108,10 @@ link_daemons() {
         -n 1 "$bin/colld-link" --socket "$1" : -n 1 "$bin/colld-link" --socket "$2"
 }
 
+has_traced_rank_0() {
+    "$collctl" trace --json "$@" | jq -e 'any(.operations[]; .rank == 0 and .bytes == 64)' >/dev/null
+}
+
 a_cluster_is_shown_and_measured() {
     shows '^State +alone$' nodes
     [[ -x $bin/colld-link ]] && command -v mpirun >/dev/null || return 0
@@ -136,6 +140,9 @@ a_cluster_is_shown_and_measured() {
     group=$(bench_groups | jq -r '.[0].group')
     shows '^Home +[^ ]' group "$group"
     shows '^ +1 +yes .* far ' group "$group"
+    shows '^Seen by +far$' group "$group" --socket "$far"
+    wait_until "the far node has traced the near rank" has_traced_rank_0 "$group" --socket "$far"
+    shows ' far +join .*rank 0 has joined' events --past "$group" --socket "$far"
     kill -TERM "$bench"
     bench_ends_with 1
     has_no_groups || die "the bench left groups behind"
@@ -144,6 +151,7 @@ a_cluster_is_shown_and_measured() {
     exits_with 1 wait "$mpirun"
     shows '^Error .*far' nodes
     shows '^far +lost ' nodes
+    shows ' cluster_lost .*far' events --past
 }
 
 a_dead_daemon_ends_the_bench() {
