@@ -21,6 +21,7 @@ add_subdirectory(support)
 
 add_subdirectory(bench)
 add_subdirectory(cluster)
+add_subdirectory(collctl)
 add_subdirectory(combine)
 add_subdirectory(faults)
 add_subdirectory(fuzz)
@@ -30,6 +31,8 @@ add_subdirectory(service)
 add_subdirectory(suites)
 add_subdirectory(tenants)
 add_subdirectory(unit)
+
+add_subdirectory(packaging)
 
 # The worker's kernels, and the library's copies.
 if(COLLD_HAVE_GPU)

@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "daemon/cluster/proxy.h"
+#include "daemon/groups/activity.h"
 #include "daemon/groups/epoch.h"
 #include "daemon/groups/value.h"
 #include "daemon/operations/match.h"
@@ -82,7 +83,7 @@ void request_buffer(struct request *request) {
         port->window || bytes > MAX_BUFFERED_BYTES || member->n_buffered == MAX_BUFFERED_SENDS)
         return;
     if (port->buffer) {
-        struct buffer *copy = buffer_allocate(NO_GPU, bytes, &ignored);
+        struct buffer *copy = buffer_allocate(request->charge.user, NO_GPU, bytes, &ignored);
         if (!copy)
             return;
         memcpy(copy->address, port->buffer->address + port->offset, bytes);
@@ -98,10 +99,12 @@ void request_buffer(struct request *request) {
 }
 
 void request_cancel(struct request *request, const struct error *cause) {
-    if (request->match)
+    if (request->match) {
         match_cancel(request->match, cause);
-    else
+    } else {
+        activity_note_unmatched(request, cause);
         request_finish(request, cause, false);
+    }
 }
 
 uint64_t request_lane(const struct request *request) {
