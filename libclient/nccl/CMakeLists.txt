@@ -12,6 +12,3 @@ set_target_properties(nccl_stand_in PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${COLLD_NCCL_FOLDER}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 add_dependencies(collctl nccl_stand_in)
-
-include(GNUInstallDirs)
-install(TARGETS nccl_stand_in LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/${COLLD_NCCL_FOLDER})
