@@ -10,7 +10,8 @@ collctl - inspect, manage and measure colld
 
 # COMMANDS
 
-*collctl* _COMMAND_ *--help* lists a command's arguments and options.
+*collctl* _COMMAND_ *--help* lists a command's arguments and options. Only root
+and the daemon's own user see other users' groups, unless those are shared.
 
 *status*, *nodes*, *gpus*
 	Show the node, the cluster, or the GPU workers.
