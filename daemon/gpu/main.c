@@ -115,13 +115,21 @@ static bool choose_card(const char *uuid, struct error *error) {
     return cards && error_set(error, ERROR_NOT_FOUND, "%s is not visible to its worker", uuid);
 }
 
+/* An upgrade replaces this program under a colld that keeps running. */
+static bool check_version(const char *version, struct error *error) {
+    return strcmp(version, COLLD_VERSION) == 0 ||
+           error_set(error, ERROR_UNAVAILABLE,
+                     "colld-gpu is version %s and colld %s: restart colld", COLLD_VERSION, version);
+}
+
 static json_t *start(const json_t *params, const struct fd_list *fds, struct error *error) {
     void *bridge;
     CUcontext context;
     CUdeviceptr scratch;
     int generation;
 
-    if (!(device.mailbox = shared_map(fds->fds[0], sizeof(struct mailbox), error)) ||
+    if (!check_version(json_member_string(params, "version"), error) ||
+        !(device.mailbox = shared_map(fds->fds[0], sizeof(struct mailbox), error)) ||
         !(bridge = shared_map(fds->fds[1], BRIDGE_BYTES, error)) ||
         !choose_card(json_member_string(params, "uuid"), error))
         device_fail(error);
@@ -267,7 +275,8 @@ int main(int argc, char **argv) {
     struct error error;
     json_auto_t *cards = list_cards(&error);
     if (!cards) {
-        log_line(LOG_INFO, "found no GPU: %s", error.message);
+        log_line(access("/dev/nvidiactl", F_OK) == 0 ? LOG_WARNING : LOG_INFO, "found no GPU: %s",
+                 error.message);
         return EXIT_FAILURE;
     }
     json_dumpf(cards, stdout, 0);

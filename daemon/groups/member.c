@@ -10,6 +10,7 @@
 #include "daemon/groups/epoch.h"
 #include "daemon/groups/request.h"
 #include "daemon/groups/value.h"
+#include "daemon/service/call.h"
 #include "ipc/spin.h"
 
 struct drain_waiter {
@@ -313,6 +314,12 @@ void member_forget(struct member *member, const struct request *request) {
     }
 }
 
+/* A bundle that comes through the ring waits until it is whole, so that it shares its launches. */
+static bool may_be_admitted(const struct member *member, const struct request *request) {
+    return request_is_ready(request) && request->call->n_added == request->call->n_ops &&
+           !footprint_collides(&member->footprint, request->extents);
+}
+
 bool members_poll(void) {
     struct member *member, *next;
     bool progress = false;
@@ -320,8 +327,8 @@ bool members_poll(void) {
     DL_FOREACH_SAFE2(polled, member, next, poll_next) {
         struct request *request;
         uint32_t parts = 0;
-        while (parts < MAX_BUNDLE_OPS && (request = member->pending) && request_is_ready(request) &&
-               !footprint_collides(&member->footprint, request->extents)) {
+        while (parts < MAX_BUNDLE_OPS && (request = member->pending) &&
+               may_be_admitted(member, request)) {
             parts += description_parts(request->description);
             proxy_announce(request, true);
             member_admit(member, request);

@@ -173,7 +173,7 @@ static void explain_absence(const struct request *request, const struct rank_set
     else if (group->seats[rank].epoch != request->epoch->number)
         snprintf(text, size, "rank %u is still in epoch %" PRIu64, rank, group->seats[rank].epoch);
     else if (!other)
-        snprintf(text, size, "rank %u has submitted nothing", rank);
+        snprintf(text, size, "rank %u has not made the call", rank);
     else if (other->state != REQUEST_WAITING)
         snprintf(text, size, "rank %u's data is not ready", rank);
     else if (request_family(other) != FAMILY_PAIR)

@@ -34,9 +34,10 @@ static json_t *merge_environment(json_t *overrides) {
     json_t *entries = json_object(), *value;
     const char *name;
 
-    for (char **entry = environ; *entry; entry++)
-        json_object_setn_new_nocheck(entries, *entry, strcspn(*entry, "="),
-                                     json_string_nocheck(*entry));
+    for (char **entry = environ; *entry; entry++) {
+        AUTO_FREE char *key = strndup(*entry, strcspn(*entry, "="));
+        json_object_set_new_nocheck(entries, key, json_string_nocheck(*entry));
+    }
     json_object_foreach(overrides, name, value)
         json_object_set_new(entries, name, json_sprintf("%s=%s", name, json_string_value(value)));
     drop_stand_in(entries, "LD_PRELOAD", ": ");

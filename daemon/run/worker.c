@@ -218,8 +218,9 @@ static void worker_spawn(struct worker *worker) {
     worker->silent_looks = worker->fruitless_looks = 0;
     worker->mailbox = shared_create("colld-mailbox", sizeof(struct mailbox), &fds.fds[0], &error);
     bool started = worker->mailbox && start_process(worker, &error) &&
-                   worker_call(worker, "start", json_pack("{ss}", "uuid", worker->uuid), &fds,
-                               on_started, worker, &error);
+                   worker_call(worker, "start",
+                               json_pack("{ss ss}", "uuid", worker->uuid, "version", COLLD_VERSION),
+                               &fds, on_started, worker, &error);
     if (worker->mailbox)
         close(fds.fds[0]);
     if (started) {

@@ -33,8 +33,9 @@ static json_t *read_file(const char *path, struct error *error) {
     if (ferror(file))
         error_set(error, ERROR_INVALID, "%s: %s", path, strerror(errno));
     else if (!json)
-        error_set(error, ERROR_INVALID, "%s:%d:%d: not JSON in UTF-8: %s", path, problem.line,
-                  problem.column, problem.text);
+        error_set(error, ERROR_INVALID, "%s:%d:%d: not %s: %s", path, problem.line, problem.column,
+                  json_error_code(&problem) == json_error_invalid_utf8 ? "UTF-8" : "valid JSON",
+                  problem.text);
     fclose(file);
     return json;
 }

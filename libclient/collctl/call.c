@@ -9,6 +9,7 @@ const struct argp call_argp = {
            "Example: collctl call group.lookup '{\"group\": \"train\", \"rank\": 0}'"};
 
 int command_call(const struct invocation *invocation) {
+    query_is_patient = true;
     json_auto_t *method = text_argument("METHOD", invocation->operand), *params = NULL;
     json_error_t error;
 

@@ -45,6 +45,8 @@ int command_run(const struct invocation *invocation);
 extern const struct argp bench_argp, create_argp, abort_argp, evict_argp, call_argp, top_argp,
     events_argp, trace_argp, metrics_argp, doctor_argp, run_argp;
 
+void note_hidden_groups(void);
+
 int exit_status_for(coll_status status);
 
 /* Makes one request on a connection of its own. params may be NULL. On failure it says why and
@@ -53,6 +55,10 @@ int query(const struct invocation *invocation, const char *method, const json_t 
           json_t **result);
 
 /* The same in two steps, for a command that asks more than once. */
+/* Ends collctl unless alarm(0) follows soon. The functions below do both, for each step. */
+void query_start_clock(void);
+extern bool query_is_patient; /* set for requests that may rightly take any time */
+
 int query_connect(const struct invocation *invocation, coll_client **client);
 int query_on(coll_client *client, const char *method, const json_t *params, json_t **result);
 

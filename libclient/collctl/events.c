@@ -72,6 +72,7 @@ int command_events(const struct invocation *invocation) {
     int status = query_connect(invocation, &client);
     if (status == EXIT_SUCCESS)
         status = query_on(client, "event.wait", NULL, &now);
+    query_is_patient = true;
     long long end = integer_at(now, "next"), place = shows_past ? 0 : end;
     while (status == EXIT_SUCCESS && (!shows_past || place < end))
         status = print_next(invocation, client, &place);

@@ -1,4 +1,6 @@
 /* collctl groups and collctl group NAME. */
+#include <unistd.h>
+
 #include "collctl.h"
 #include "table.h"
 #include "units.h"
@@ -35,6 +37,11 @@ static const struct column seat_columns[] = {
     {0},
 };
 
+void note_hidden_groups(void) {
+    if (geteuid() != 0)
+        puts("Other users' groups are shown only to root and to colld's own user.");
+}
+
 static void print_groups(const json_t *list) {
     const json_t *groups = json_object_get(list, "groups");
 
@@ -42,6 +49,7 @@ static void print_groups(const json_t *list) {
         puts("No groups.");
     else
         table_print(group_columns, groups);
+    note_hidden_groups();
 }
 
 static bool waits_for(const json_t *seat, size_t rank) {
@@ -86,7 +94,7 @@ static void print_awaited(const json_t *seats) {
         }
         printf("pid %lld on %s, ", integer_at(seat, "pid"), text_at(seat, "node"));
         if (!*text_at(seat, "operation"))
-            puts("which has submitted nothing");
+            puts("which has not made the call");
         else if (json_object_get(seat, "pending_ns"))
             printf("which is itself in %s\n", text_at(seat, "operation"));
         else

@@ -58,6 +58,8 @@ static const struct argp_option common_options[] = {
 };
 
 static error_t parse_common_option(int key, char *argument, struct invocation *invocation) {
+    if (key == OPTION_SOCKET && !*argument)
+        errx(EXIT_USAGE, "--socket is empty");
     if (key == OPTION_SOCKET)
         invocation->socket = argument;
     else if (key == OPTION_JSON)

@@ -57,6 +57,7 @@ static json_t *unix_group(const char *name) {
 }
 
 int command_create(const struct invocation *invocation) {
+    query_is_patient = true;
     size_t size = number_argument("SIZE", invocation->second_operand, 1, MAX_RANKS);
     json_auto_t *params = group_params(invocation->operand);
 

@@ -1,8 +1,27 @@
 /* Asking colld one question, and reading the answer. */
 #include <err.h>
+#include <signal.h>
+#include <unistd.h>
 
 #include "collctl.h"
 #include "method/sizes.h"
+
+#define ANSWER_SECONDS 20
+
+bool query_is_patient;
+
+static void give_up(int signal_number) {
+    static const char message[] =
+        "collctl: colld does not answer; it is stopped, or still starting. See its log.\n";
+    ssize_t written = write(STDERR_FILENO, message, sizeof(message) - 1);
+    (void)written;
+    _exit(EXIT_NO_DAEMON);
+}
+
+void query_start_clock(void) {
+    signal(SIGALRM, give_up);
+    alarm(query_is_patient ? 0 : ANSWER_SECONDS);
+}
 
 int exit_status_for(coll_status status) {
     if (status == COLL_OK)
@@ -17,7 +36,10 @@ static int complain(coll_status status) {
 }
 
 int query_connect(const struct invocation *invocation, coll_client **client) {
-    return complain(coll_connect(invocation->socket, client));
+    query_start_clock();
+    coll_status status = coll_connect(invocation->socket, client);
+    alarm(0);
+    return complain(status);
 }
 
 int query_on(coll_client *client, const char *method, const json_t *params, json_t **result) {
@@ -25,7 +47,9 @@ int query_on(coll_client *client, const char *method, const json_t *params, json
     AUTO_FREE char *reply = NULL;
     json_error_t error;
 
+    query_start_clock();
     int status = complain(coll_call(client, method, request, &reply));
+    alarm(0);
     if (status != EXIT_SUCCESS)
         return status;
 

@@ -142,6 +142,8 @@ static void print_frame(const json_t *frame) {
     printf("Groups in use, as node %s sees them: %zu\n", text_at(frame, "node"), n_groups);
     if (n_groups)
         table_print(columns, rows);
+    else
+        note_hidden_groups();
     putchar('\n');
 }
 

@@ -101,7 +101,7 @@ a_stalling_rank_is_found_and_evicted() {
     start_rank job 2 1 all_reduce "$sum"
     wait_until "rank 0 waits again" holds '.seats[0].operation == "barrier"' group job
 
-    shows "^Awaited +rank 1: pid $rank .* submitted nothing" group job
+    shows "^Awaited +rank 1: pid $rank .* not made the call" group job
     gives ".seats[1] | .user == $UID and .last.operation == \"all_reduce\"" group job
     shows " $rank .* job:1" clients
     gives "[.buffers[] | select(.pid == $rank) | [.memory, .size]] == [[\"host\", 4096]]" buffers

@@ -161,8 +161,10 @@ static void collctl_shows_who_waits_for_a_stopped_rank(void **state) {
     assert_waits_for(post_sum(first, 1), "[1, 2]");
     assert_waits_for(post_sum(last, 1), "[1]");
 
-    assert_contains(row_of(0), " all_reduce 1 ");
-    assert_contains(row_of(2), " all_reduce 1 ");
+    for (int rank = 0; rank <= 2; rank += 2) {
+        assert_contains(row_of(rank), " all_reduce ");
+        assert_contains(row_of(rank), "s 1 "); /* after the time that it has waited */
+    }
     assert_contains(row_of(1), text(" %d ", stopped));
     assert_null(strstr(row_of(1), "all_reduce"));
     kill_rank(stopped);

@@ -44,7 +44,7 @@ static void help_lists_methods_that_all_refuse_an_unknown_parameter(void **state
         assert_matches(call(wire, name, "{'no_such': 1}"), "{'error': {'code': -32602}}");
         if (strcmp(name, "group.join") == 0) {
             assert_matches(method, "{'required': ['group']}");
-            assert_int_equal(json_array_size(json_at(method, "optional")), 6);
+            assert_int_equal(json_array_size(json_at(method, "optional")), 7);
             n_joins++;
         }
     }

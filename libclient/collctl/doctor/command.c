@@ -1,4 +1,3 @@
-#include <signal.h>
 #include <stdarg.h>
 #include <string.h>
 #include <unistd.h>
@@ -7,7 +6,6 @@
 #include "libclient/collctl/bench/bench.h"
 #include "libclient/collctl/method/device.h"
 
-#define ANSWER_SECONDS 60
 #define TRIAL_BYTES (4 * MiB)
 #define TRIAL_ITERATIONS 3
 
@@ -37,17 +35,9 @@ void doctor_report(struct doctor *doctor, const char *check, enum verdict verdic
     doctor->has_failed |= verdict == VERDICT_FAILED;
 }
 
-static void give_up(int signal_number) {
-    static const char message[] =
-        "collctl: colld does not answer; it is stopped, or still starting. See its log.\n";
-    ssize_t written = write(STDERR_FILENO, message, sizeof(message) - 1);
-    (void)written;
-    _exit(EXIT_NO_DAEMON);
-}
-
 static const char *advice_on_connecting(coll_status status) {
     if (status == COLL_DENIED)
-        return "Join the Unix group that colld's \"socket_group\" names, and log in again.";
+        return "Join the socket's Unix group (colld, with the package), and log in again.";
     if (status == COLL_LIMIT)
         return "Close some clients, or raise \"connections\" in colld's \"limits\".";
     return "Start colld, or name its socket with --socket or $COLLD_SOCKET.";
@@ -126,8 +116,7 @@ static void examine(struct doctor *doctor) {
 int command_doctor(const struct invocation *invocation) {
     struct doctor doctor = {invocation, .checks = json_array()};
 
-    signal(SIGALRM, give_up);
-    alarm(ANSWER_SECONDS);
+    query_start_clock();
     int status = ask_daemon(&doctor);
     alarm(0);
     if (status == EXIT_SUCCESS)
