@@ -314,6 +314,9 @@ bool group_has_lost(const struct group *group, uint32_t rank, uint64_t epoch) {
     const struct seat *seat = &group->seats[rank];
     if (seat->epoch == epoch)
         return !seat->member;
+    /* Nobody comes to replace a rank of a transient group. */
+    if (group->is_transient && seat->epoch && !seat->member)
+        return true;
     return seat->epoch > epoch || group->broken_epoch >= epoch;
 }
 

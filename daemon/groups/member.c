@@ -362,6 +362,8 @@ json_t *member_seat_to_json(const struct member *member) {
                   "rank", member->rank, "size", group->size, "local_rank", local_rank_of(member),
                   "epoch", json_uint(member->epoch->number), "gpu", gpu ? gpu->name : NULL,
                   "gpu_uuid", gpu ? gpu->uuid : NULL);
+    if (member->lost_send_epoch == member->epoch->number && member->epoch->error)
+        json_object_set_new(json, "buffered_error", error_to_json(member->epoch->error));
     if (member->n_buffered)
         json_object_set_new(json, "buffered", json_uint(member->n_buffered));
     group_describe_parent(group, json);

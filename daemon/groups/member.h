@@ -37,7 +37,8 @@ struct member {
     uint32_t n_unfinished;
     uint32_t n_publishing;
     uint32_t n_buffered;
-    uint32_t n_draining; /* unfinished requests of epochs that it has left */
+    uint64_t lost_send_epoch; /* the latest in which a buffered send has failed */
+    uint32_t n_draining;      /* unfinished requests of epochs that it has left */
     struct drain_waiter *drain_waiters;
 
     bool is_polled;

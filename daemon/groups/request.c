@@ -60,6 +60,8 @@ void request_finish(struct request *request, const struct error *error, bool wri
         footprint_remove(&member->footprint, request->extents);
     DL_DELETE(epoch->requests, request);
     member->n_buffered -= request->is_buffered;
+    if (request->is_buffered && error)
+        member->lost_send_epoch = MAX(member->lost_send_epoch, epoch->number);
     if (request->operation->method == METHOD_PUBLISH) {
         member->n_publishing--;
         fetches_reconsider(member->group);

@@ -128,6 +128,11 @@ static bool apply_join(const struct change *change, struct error *error) {
     if (json_member_uint(entry, "share") != NOT_SHARED &&
         json_member_uint(entry, "share") != group->owner.share)
         return error_set(error, ERROR_EXISTS, "group \"%s\" exists without that \"share\"", name);
+    /* A latecomer would wait alone in the next epoch. */
+    if (group->is_transient && group->last_error && group->broken_epoch >= group->latest_epoch) {
+        *error = *group->last_error;
+        return false;
+    }
     if (rank < 0)
         rank = first_free_seat(group, first, (uint32_t)json_member_uint(entry, "n_seats"));
     if (group->is_built_in && labels.gpu != NO_GPU)

@@ -185,8 +185,9 @@ coll_status coll_group_wait(coll_group *group);
  * CUDA. Unless is_holding is NULL, it receives whether COLL_HOLD_STREAMS is keeping a stream. */
 coll_status coll_group_check(coll_group *group, bool *is_holding);
 
-/* Waits until the sends that colld has buffered for the seat have been received or have failed;
- * leaving or recovering before that breaks the epoch. COLL_PENDING if timeout_ms passes first. */
+/* Waits until the sends that colld has buffered for the seat have been received, or returns their
+ * error; leaving or recovering before that breaks the epoch. COLL_PENDING if timeout_ms passes
+ * first. */
 coll_status coll_group_flush(coll_group *group, uint64_t timeout_ms);
 
 /* Moves the seat to the next epoch and clears its failure, without waiting for other ranks.

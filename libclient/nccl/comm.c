@@ -5,10 +5,12 @@
 #include <string.h>
 #include <utlist.h>
 
+#include "ipc/spin.h"
 #include "libclient/nccl/job.h"
 #include "libclient/nccl/watch.h"
 
 #define COMM_MAGIC 0xc011d0ccU
+#define ASK_EVERY_NS (20 * MILLISECOND)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static ncclComm_t comms;
@@ -151,11 +153,22 @@ NCCL_API(ncclResult_t, ncclCommCuDevice, ncclComm_t comm, int *device) {
     return ncclSuccess;
 }
 
+/* A buffered send has no call left to fail, so only asking tells. Programs poll in tight loops. */
+static coll_status check_seat(ncclComm_t comm) {
+    uint64_t now = now_ns();
+    if (now - comm->asked_ns > ASK_EVERY_NS) {
+        comm->asked_ns = now;
+        coll_group_flush(comm->group, 0);
+    }
+    return coll_group_check(comm->group, NULL);
+}
+
 NCCL_API(ncclResult_t, ncclCommGetAsyncError, ncclComm_t comm, ncclResult_t *asyncError) {
     TRY(comm_check(comm));
     TRY(require(asyncError, "asyncError"));
-    *asyncError = jobs_test(comm);
+    *asyncError = jobs_test(comm_ref(comm));
     if (*asyncError == ncclSuccess && !comm->needs_recovery)
-        *asyncError = result_of(coll_group_check(comm->group, NULL));
+        *asyncError = result_of(check_seat(comm));
+    comm_unref(comm);
     return ncclSuccess;
 }

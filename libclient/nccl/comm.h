@@ -21,12 +21,15 @@ struct ncclComm {
     int device;
     bool is_blocking;
     _Atomic enum comm_stage stage;
-    _Atomic bool is_closed;      /* the application has given up its reference */
+    _Atomic bool is_closed; /* the application has given up its reference */
+    _Atomic bool is_aborted;
     _Atomic bool needs_recovery; /* it has aborted its own epoch */
 
     _Atomic unsigned n_jobs_begun, n_jobs_ended;
     _Atomic ncclResult_t job_result; /* the first failure */
     char *job_failure;
+    struct ncclComm *_Atomic splitting; /* the parent, while its split runs; holds a reference */
+    _Atomic uint64_t asked_ns;          /* when colld was last asked about buffered sends */
 
     struct operators *operators;
     unsigned n_splits, n_shrinks;

@@ -153,7 +153,11 @@ static ncclResult_t run_split(const struct job *job) {
     ncclComm_t parent = job->comm;
     coll_group *group;
 
-    if (parent->needs_recovery) {
+    /* Read first: an abort sets it last, and must not be recovered from. */
+    bool needs_recovery = parent->needs_recovery;
+    if (parent->is_aborted || (job->child && job->child->is_aborted))
+        return fail(ncclInvalidUsage, "the communicator has been aborted");
+    if (needs_recovery) {
         TRY(result_of(coll_group_recover(parent->group)));
         parent->needs_recovery = false;
     }

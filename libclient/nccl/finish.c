@@ -12,9 +12,15 @@ void comm_interrupt(ncclComm_t comm) {
 
 /* Leaving is enough if nobody is inside, and spares the other ranks' sends among themselves. */
 void comm_abort(ncclComm_t comm) {
-    if (comm->refs > 1 || comm->is_closed)
+    comm_ref(comm)->is_aborted = true;
+    ncclComm_t parent = atomic_exchange(&comm->splitting, NULL);
+    if (parent)
+        comm_interrupt(parent);
+    comm_unref(parent);
+    if (comm->refs > 2 || comm->is_closed)
         comm_interrupt(comm);
     comm_close(comm);
+    comm_unref(comm);
 }
 
 /* A send that nobody receives must not keep the program from ending. */
@@ -52,7 +58,8 @@ NCCL_API(ncclResult_t, ncclCommRevoke, ncclComm_t comm, int revokeFlags) {
     if (revokeFlags != NCCL_REVOKE_DEFAULT)
         return fail(ncclInvalidArgument, "revokeFlags must be NCCL_REVOKE_DEFAULT");
     TRY(advance(comm, COMM_REVOKED));
-    comm_interrupt(comm);
+    comm_interrupt(comm_ref(comm));
+    comm_unref(comm);
     return ncclSuccess;
 }
 

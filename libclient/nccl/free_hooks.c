@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 #include <dlfcn.h>
+#include <link.h>
 #include <string.h>
 
 #include "protocol/util.h"
@@ -25,16 +26,20 @@ enum {
         real_ ? real_(__VA_ARGS__) : RUNTIME_SYMBOL_NOT_FOUND; \
     })
 
-/* A runtime that came with a plug-in, as in Python, is not among the next in line. */
+static int note_runtime(struct dl_phdr_info *object, size_t size, void *path) {
+    *(const char **)path = strstr(object->dlpi_name, "libcudart") ? object->dlpi_name : NULL;
+    return *(const char **)path != NULL;
+}
+
+/* A runtime that came with a plug-in, as in Python, is not among the next in line, and a wheel may
+ * have renamed it. */
 static void *find_in_runtime(const char *name) {
-    static const char *const runtimes[] = {"libcudart.so.13", "libcudart.so.12",
-                                           "libcudart.so.11.0"};
     void *function = dlsym(RTLD_NEXT, name);
-    for (size_t i = 0; !function && i < ARRAY_LENGTH(runtimes); i++) {
-        void *runtime = dlopen(runtimes[i], RTLD_LAZY | RTLD_NOLOAD);
-        function = runtime ? dlsym(runtime, name) : NULL;
-    }
-    return function;
+    const char *path = NULL;
+    if (function || !dl_iterate_phdr(note_runtime, (void *)&path))
+        return function;
+    void *runtime = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
+    return runtime ? dlsym(runtime, name) : NULL;
 }
 
 static int runtime_free(void *memory);

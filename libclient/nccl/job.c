@@ -49,6 +49,8 @@ static void end_for(ncclComm_t comm, ncclResult_t result) {
 
 /* The child first: whoever sees the parent finish may use it. */
 static ncclResult_t end(const struct job *job, ncclResult_t result) {
+    if (job->child)
+        comm_unref(atomic_exchange(&job->child->splitting, NULL));
     end_for(job->child, result);
     end_for(job->comm, result);
     return result;
@@ -67,8 +69,10 @@ static void *run_on_thread(void *job) {
 
 ncclResult_t job_start(struct job job) {
     job.turn = comm_ref(job.comm)->n_jobs_begun++;
-    if (job.child)
+    if (job.child) {
         comm_ref(job.child)->n_jobs_begun++;
+        job.child->splitting = comm_ref(job.comm);
+    }
     if (job.comm->is_blocking && !batch_is_open())
         return run(&job);
 

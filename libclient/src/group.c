@@ -269,6 +269,12 @@ coll_status coll_group_flush(coll_group *group, uint64_t timeout_ms) {
     for (uint64_t start = now_ns(); group->has_buffered;) {
         json_auto_t *seat =
             group_ask(group, "group.seat", group_params(group, json_object()), &error);
+        if (json_object_get(seat, "buffered_error")) {
+            error_from_json(&error, json_object_get(seat, "buffered_error"));
+            HOLD(&group->client->lock);
+            group_note_break(group, &error);
+            return failure_report(&error);
+        }
         if (!json_member_uint(seat, "buffered"))
             return status_of(seat, &error);
         uint64_t waited = now_ns() - start;

@@ -123,12 +123,81 @@ static void the_death_of_colld_is_a_failure_like_any_other(void) {
     EXPECT(ncclCommInitRank(&comm, 1, self.id, 0), ncclSystemError);
 }
 
+static void a_buffered_send_that_fails_is_reported(void) {
+    ncclComm_t comm = join();
+    int32_t *data = words(SMALL, 0);
+
+    if (self.rank == 0) {
+        OK(ncclSend(data, SMALL, ncclInt32, 1, ON(comm)));
+        CHECK(holds(data, SMALL, 0, 1));
+    }
+    meet();
+    if (self.rank == 1)
+        _exit(EXIT_SUCCESS);
+    EXPECT(await_change(comm, ncclSuccess), ncclRemoteError);
+    CHECK(error_mentions("rank 1"));
+    OK(ncclCommAbort(comm));
+}
+
+static void a_split_after_a_revoke_names_a_dead_peer(void) {
+    ncclComm_t comm = join(), child;
+
+    meet();
+    if (self.rank == 1)
+        _exit(EXIT_SUCCESS);
+    OK(ncclCommRevoke(comm, NCCL_REVOKE_DEFAULT));
+    EXPECT(ncclCommSplit(comm, 0, 0, &child, NULL), ncclRemoteError);
+    CHECK(error_mentions("rank 1"));
+    OK(ncclCommAbort(comm));
+}
+
+static ncclComm_t begin_init(void) {
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    ncclComm_t comm;
+    config.blocking = 0;
+    EXPECT(ncclCommInitRankConfig(&comm, self.size, self.id, self.rank, &config), ncclInProgress);
+    return comm;
+}
+
+static void a_latecomer_hears_of_a_failed_initialisation(void) {
+    ncclComm_t comm = self.rank == 2 ? NULL : begin_init();
+
+    meet();
+    if (self.rank == 1)
+        OK(ncclCommAbort(comm));
+    if (self.rank == 0)
+        EXPECT(await_change(comm, ncclInProgress), ncclRemoteError);
+    meet();
+    if (self.rank == 2) {
+        EXPECT(ncclCommInitRank(&comm, self.size, self.id, self.rank), ncclRemoteError);
+        CHECK(error_mentions("rank 1"));
+    }
+    meet();
+}
+
+static void aborting_the_child_ends_a_split_that_waits(void) {
+    ncclComm_t comm = begin_init(), child;
+
+    OK(await_change(comm, ncclInProgress));
+    meet();
+    if (self.rank == 0) {
+        EXPECT(ncclCommSplit(comm, 0, 0, &child, NULL), ncclInProgress);
+        OK(ncclCommAbort(child));
+        OK(ncclCommDestroy(comm));
+    }
+    meet();
+}
+
 const struct program failure_programs[] = {
     PROGRAM(a_mismatch_names_the_rank, 3),
     PROGRAM(a_dead_peer_is_named, 2),
     PROGRAM(a_failed_replay_holds_its_stream_until_destroy, 2, .needs_gpu = true),
     PROGRAM(a_stream_that_stays_held_ends_the_process, 2, .needs_gpu = true, .exit_status = 1),
     PROGRAM(a_watchdog_frees_a_rank_that_waits, 2),
+    PROGRAM(a_buffered_send_that_fails_is_reported, 2),
+    PROGRAM(a_split_after_a_revoke_names_a_dead_peer, 2),
+    PROGRAM(a_latecomer_hears_of_a_failed_initialisation, 3),
+    PROGRAM(aborting_the_child_ends_a_split_that_waits, 2),
     PROGRAM(a_deadline_can_be_set, 2),
     PROGRAM(the_death_of_colld_is_a_failure_like_any_other, 2),
     {0}};
