@@ -1,3 +1,6 @@
+add_library(log STATIC log.c)
+target_link_libraries(log PUBLIC protocol)
+
 add_subdirectory(combine)
 add_subdirectory(link)
 
@@ -6,7 +9,7 @@ target_link_libraries(plan PUBLIC protocol)
 
 # Apart from main(), so that fuzz targets can drive it.
 add_library(service STATIC
-  events.c log.c reserve.c user.c
+  events.c reserve.c user.c
   cluster/ballot.c cluster/catalogue.c cluster/cluster.c cluster/joint.c cluster/ledger.c
   cluster/places.c cluster/proxy.c cluster/relay.c cluster/reunion.c cluster/span.c
   groups/epoch.c groups/group.c groups/holder.c groups/member.c groups/request.c groups/value.c
@@ -19,12 +22,12 @@ add_library(service STATIC
   service/buffer_commands.c service/call.c service/changes.c service/config.c service/connection.c
   service/dispatch.c service/group_commands.c service/listener.c service/loop.c
   service/node_commands.c service/operation_commands.c service/reply.c service/ring.c)
-target_link_libraries(service PUBLIC combine plan ipc PkgConfig::SYSTEMD)
+target_link_libraries(service PUBLIC combine log plan ipc PkgConfig::SYSTEMD)
 
 add_executable(colld service/main.c)
 target_link_libraries(colld PRIVATE service)
 
 if(COLLD_HAVE_GPU)
-  add_executable(colld-gpu log.c gpu/exchange.c gpu/facts.c gpu/main.c gpu/memory.c)
-  target_link_libraries(colld-gpu PRIVATE combine_gpu cuda_driver ipc nccl)
+  add_executable(colld-gpu gpu/exchange.c gpu/facts.c gpu/main.c gpu/memory.c)
+  target_link_libraries(colld-gpu PRIVATE combine_gpu cuda_driver ipc log nccl)
 endif()

@@ -22,7 +22,7 @@ struct communicator *joint_find(const struct places *places, bool exact);
 struct communicator *joint_get(const struct places *places);
 
 /* Another node has started one. */
-void joint_join(json_t *places);
+void joint_join(json_t *json);
 
 /* For communicator.c. If it has only been evicted, other nodes may finish using it. */
 void joint_note_drop(struct communicator *communicator, bool is_evicted);

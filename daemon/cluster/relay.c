@@ -8,6 +8,7 @@
 #include "ipc/ring.h"
 #include "ipc/shared.h"
 
+/* NOLINTNEXTLINE(misc-redundant-expression): two modules define them apart */
 static_assert(LINK_SCRATCH_BYTES == LINK_BATCH_BYTES, "a plan's scratch is a batch's data");
 
 struct relay {

@@ -4,5 +4,5 @@ if(NOT OPEN_MPI_FOUND)
   return()
 endif()
 
-add_executable(colld-link ../log.c attach.c batch.c control.c main.c round.c route.c)
-target_link_libraries(colld-link PRIVATE combine ipc PkgConfig::OPEN_MPI)
+add_executable(colld-link attach.c batch.c control.c main.c round.c route.c)
+target_link_libraries(colld-link PRIVATE log combine ipc PkgConfig::OPEN_MPI)

@@ -50,7 +50,9 @@ static bool charge(struct buffer *buffer, uint64_t n_descriptors, struct error *
 /* n_descriptors is how many colld keeps open for it, each of which counts as a buffer. */
 static struct buffer *buffer_new(struct buffer model, uint64_t n_descriptors, struct error *error) {
     struct buffer *buffer = malloc(sizeof(*buffer));
-    if (!(buffer ? charge(&model, n_descriptors, error) : error_no_memory(error))) {
+    if (!buffer)
+        error_no_memory(error);
+    if (!buffer || !charge(&model, n_descriptors, error)) {
         refund(&model);
         free(buffer);
         return NULL;

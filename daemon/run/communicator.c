@@ -25,7 +25,8 @@ static void drop_if_retired(struct communicator *communicator) {
     if (!communicator->is_retired || communicator->refs > 1 || communicator->error)
         return;
     error_set(&error, ERROR_UNAVAILABLE, "another node no longer has the communicator");
-    communicator->joint->is_quiet = true;
+    if (communicator->joint)
+        communicator->joint->is_quiet = true;
     communicator_drop(communicator, &error);
 }
 

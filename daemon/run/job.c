@@ -29,7 +29,7 @@ void job_set_source(struct job *job, uint32_t i, struct port port, struct layout
     job->has_remote_ports |= port.is_remote;
     *endpoint = (struct endpoint){.address = port.is_remote ? (char *)port.offset : NULL,
                                   .on_host = on_host,
-                                  .gpu = on_host || port.is_remote ? port.gpu : port.buffer->gpu,
+                                  .gpu = on_host || !port.buffer ? port.gpu : port.buffer->gpu,
                                   .layout = layout,
                                   .window = port.window,
                                   .is_remote = port.is_remote};

@@ -132,7 +132,8 @@ bool ring_claim_cell(struct ring *ring, uint64_t cell, struct call *call, struct
 
 static void wake_client(void *context) {
     struct ring *ring = context;
-    if (!ring->is_closed && sleeper_needs_wakeup(&ring->memory->client_asleep)) {
+    if (!ring->is_closed && ring->connection->source &&
+        sleeper_needs_wakeup(&ring->memory->client_asleep)) {
         channel_queue_wakeup(&ring->connection->channel);
         connection_touch(ring->connection);
     }

@@ -67,7 +67,7 @@ static size_t room_for_buffer(const struct shape *shape) {
 }
 
 static union scale *random_scales(const struct shape *shape) {
-    union scale *scales = calloc(shape->n_sources, sizeof *scales);
+    union scale *scales = calloc(shape->n_sources + 1, sizeof *scales);
     for (uint32_t i = 0; i < shape->n_sources; i++) {
         double value = ((double)random_below(2001) - 1000) / 333;
         if (!dtype_is_float(shape->dtype))
@@ -112,7 +112,7 @@ static struct combine lay_out(const struct shape *shape, unsigned char **free_sp
 static struct batch *batch_allocate(size_t size, size_t n) {
     struct batch *batch = malloc(sizeof *batch);
     *batch = (struct batch){aligned_alloc(ROUND_ADDRESS, size), size, n,
-                            calloc(n, sizeof *batch->combines)};
+                            calloc(n + 1, sizeof *batch->combines)};
     assert_non_null(batch->arena);
     return batch;
 }
@@ -164,7 +164,7 @@ void batch_free(struct batch *batch) {
 void batch_rebase(struct batch *batch, const void *from, void *to) {
     for (size_t i = 0; i < batch->n; i++) {
         void **buffers = (void **)batch->combines[i].sources;
-        for (size_t j = 0; j < n_buffers(&batch->combines[i]); j++)
+        for (size_t j = 0; buffers && j < n_buffers(&batch->combines[i]); j++)
             buffers[j] = (char *)to + ((char *)buffers[j] - (const char *)from);
     }
 }

@@ -65,7 +65,8 @@ double time_calls(void (*function)(const void *), const void *argument) {
         total += times[n++] = now_ns() - start;
     }
     qsort(times, n, sizeof *times, compare_times);
-    return (double)times[n / 2] / MICROSECOND;
+    uint64_t median = times[n / 2];
+    return (double)median / (double)MICROSECOND;
 }
 
 static void run_on_pool(const struct combine *combines, size_t n) {

@@ -151,7 +151,7 @@ void assert_merges_agree(const struct merge *merge, merge_function *actual,
         runs[i].merged_values = calloc(size + 1, 1);
         n_merged[i] = (i == 0 ? actual : expected)(&runs[i]);
     }
-    assert_same_bytes(merge, "count", &n_merged[0], &n_merged[1], sizeof *n_merged);
+    assert_int_equal(n_merged[0], n_merged[1]);
     assert_same_bytes(merge, "rows", runs[0].merged_rows, runs[1].merged_rows,
                       n_merged[0] * sizeof(int64_t));
     assert_same_bytes(merge, "values", runs[0].merged_values, runs[1].merged_values, size + 1);
