@@ -140,11 +140,11 @@ static void without_memory_a_huge_line_fails_alone(void **state) {
     struct member *members[2];
     join_all(members, 2);
     struct wire *wire = connection();
-    json_t *elements = json_array();
+    json_t *elements = keep(json_array());
     for (int i = 0; i < N_ELEMENTS; i++)
         json_array_append_new(elements, json_array());
     make_memory_scarce();
-    wire_send(wire, "bundle", "{s:o}", "ops", elements);
+    wire_send(wire, "bundle", "{s:O}", "ops", elements);
     assert_non_null(json_at(next_line(wire), "error"));
     assert_all_pair(members, 2);
 }
