@@ -125,10 +125,11 @@ static void without_memory_a_long_queue_breaks_only_its_own_epoch(void **state) 
     struct request waiting = post_sum(members[0], 1);
     assert_waits_for(waiting, "[1]");
     make_memory_scarce();
-    struct request first = post_barrier(hoarder);
-    for (int i = 1; i < MOST_ATTEMPTS / 2; i++)
+    for (int i = 0; i < MOST_ATTEMPTS / 2; i++)
         post_barrier(hoarder);
-    assert_kind(reply_to(first), "limit");
+    /* Memory stays short for as long as colld holds replies that have not been read. */
+    for (int i = 0; i < MOST_ATTEMPTS / 2; i++)
+        assert_kind(next_line(hoarder->wire), "limit");
     assert_delivers(post_sum(members[1], 2), 3);
     assert_delivers(waiting, 3);
 }
