@@ -231,9 +231,7 @@ static void an_outsider_s_abort_breaks_every_epoch(void **state) {
     struct member *ahead = join(2, 0), *behind = join(2, 1);
     assert_ok(recover(ahead));
     struct request waiting = post_barrier(ahead);
-    struct wire *outsider = connection();
-    assert_ok(call(outsider, "group.abort", "{'group': 'g'}"));
-    settle(outsider);
+    assert_ok(call(connection(), "group.abort", "{'group': 'g'}"));
     assert_error(reply_to(waiting), "{'kind': 'aborted', 'epoch': 2}");
     assert_error(reply_to(post_barrier(behind)), "{'kind': 'aborted', 'epoch': 1}");
     assert_result(recover(behind), "{'epoch': 3}");
@@ -248,9 +246,7 @@ static void an_outsider_s_abort_is_the_cause_however_the_ranks_are_spread(void *
     leave(members[0]);
     struct request waiting = post_recv(members[1], 0, 0);
     assert_waits_for(waiting, "[0]");
-    struct wire *outsider = connection();
-    assert_ok(call(outsider, "group.abort", "{'group': 'g'}"));
-    settle(outsider);
+    assert_ok(call(connection(), "group.abort", "{'group': 'g'}"));
     assert_error(reply_to(waiting), "{'kind': 'aborted', 'epoch': 2}");
 }
 
