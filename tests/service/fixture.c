@@ -19,6 +19,7 @@ struct cluster cluster;
 struct daemon *colld;
 static struct deferred *deferred;
 static int n_connections;
+static bool acts_as_one_node;
 
 long number_from_environment(const char *name, long otherwise) {
     const char *value = getenv(name);
@@ -46,6 +47,7 @@ int fixture_setup(void **state) {
     int n_nodes = (int)number_from_environment("COLLD_TEST_NODES", 1);
     if (n_nodes > 1 && !cluster_is_possible())
         exit(EXIT_SKIPPED);
+    acts_as_one_node = n_nodes > 1;
     return fixture_setup_nodes(n_nodes);
 }
 
@@ -175,11 +177,16 @@ void hang_up(struct wire *wire) {
 
 struct request post(struct wire *wire, const char *method, const char *format, ...) {
     json_t *params = parse("%s", FORMATTED(format));
-    return (struct request){wire, wire_send_json(wire, method, json_incref(params), NULL, 0)};
+    return (struct request){wire, wire_send_json(wire, method, json_incref(params), NULL, 0),
+                            .changes_groups =
+                                strstr(method, "group.") && strcmp(method, "group.info") != 0};
 }
 
 json_t *reply_to(struct request request) {
-    return keep(wire_reply(request.wire, request.id));
+    json_t *reply = keep(wire_reply(request.wire, request.id));
+    if (acts_as_one_node && (request.changes_groups || json_at(reply, "error")))
+        settle(request.wire);
+    return reply;
 }
 
 void send_text(struct wire *wire, const char *format, ...) {

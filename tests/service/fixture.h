@@ -1,5 +1,6 @@
 /* A fresh daemon for each case, and requests to it. With COLLD_TEST_NODES=N it is a cluster of N,
- * whose nodes take the case's connections in turn.
+ * whose nodes take the case's connections in turn, and in which a change or a failure has reached
+ * every node by the time that the case sees its reply.
  *
  * Whatever these calls return lives until the case ends, so that a failed assertion leaks nothing.
  * Formats are those of printf(), and in them a single quote stands for JSON's double quote. */
@@ -63,6 +64,7 @@ struct request {
     struct wire *wire;
     int64_t id;
     const int64_t *output; /* where an operation's result goes, if the sender has said */
+    bool changes_groups;
 };
 
 struct request post(struct wire *wire, const char *method, const char *format, ...) PRINTF(3, 4);

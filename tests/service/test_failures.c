@@ -263,7 +263,6 @@ static void the_first_cause_stays(void **state) {
     struct member *members[3];
     join_all(members, 3);
     assert_kind(call(members[0]->wire, "barrier", "{'group': 'g', 'timeout_ms': 1}"), "timeout");
-    settle(members[0]->wire);
     assert_ok(call(members[1]->wire, "group.abort", "{'group': 'g'}"));
     hang_up(members[2]->wire);
     assert_error(reply_to(post_barrier(members[1])), "{'kind': 'timeout', 'ranks': [1, 2]}");
