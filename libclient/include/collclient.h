@@ -145,7 +145,10 @@ typedef enum coll_join_flag {
     COLL_BUFFER_SENDS = 1 << 2,
     /* An all-to-all with send == recv, and a send from memory that a receive of its bundle writes,
      * work from a staged copy of the input. This does not apply to coll_alloc memory. */
-    COLL_COPY_OVERLAPS = 1 << 3
+    COLL_COPY_OVERLAPS = 1 << 3,
+    /* Without MPS, a large GPU collective first waits up to 10 ms for the seat's earlier
+     * operations. That speeds up programs whose other streams wait for this one. */
+    COLL_PACE = 1 << 4
 } coll_join_flag;
 
 #define COLL_NO_DEADLINE UINT64_MAX /* as a timeout_ms */

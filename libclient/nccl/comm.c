@@ -67,7 +67,7 @@ ncclResult_t comm_join(ncclComm_t comm, const char *name, int rank, int size, co
                                  .gpu = gpu,
                                  .timeout_ms = timeout_ms ? timeout_ms : COLL_NO_DEADLINE,
                                  .flags = COLL_TRANSIENT | COLL_HOLD_STREAMS | COLL_BUFFER_SENDS |
-                                          COLL_COPY_OVERLAPS};
+                                          COLL_COPY_OVERLAPS | COLL_PACE};
     coll_group *group = NULL;
 
     TRY(result_of(connect_unless(NULL, &comm->client)));

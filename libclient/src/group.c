@@ -10,7 +10,12 @@
 #include "libclient/src/messages.h"
 #include "libclient/src/wait.h"
 
-#define ALL_FLAGS (COLL_TRANSIENT | COLL_HOLD_STREAMS | COLL_BUFFER_SENDS | COLL_COPY_OVERLAPS)
+#define ALL_FLAGS \
+    (COLL_TRANSIENT | COLL_HOLD_STREAMS | COLL_BUFFER_SENDS | COLL_COPY_OVERLAPS | COLL_PACE)
+
+/* Beyond that many, the seat is waiting for something else than its turns on the GPU. */
+#define PACE_NS (10 * MILLISECOND)
+#define MOST_PACED_FLIGHTS 8
 
 bool group_check(const coll_group *group, struct error *error) {
     return check_given(group, "group", error) && client_check(group->client, error);
@@ -193,6 +198,14 @@ static bool is_settled(void *context) {
 
 static void await_flights(coll_group *group, uint64_t last) {
     client_wait(group->client, is_settled, &(struct backlog){group, last}, NO_DEADLINE);
+}
+
+void group_pace(coll_group *group) {
+    struct backlog backlog = {group, group->n_launched};
+
+    HOLD(&group->client->lock);
+    if (!is_settled(&backlog) && group->n_flights <= MOST_PACED_FLIGHTS)
+        client_wait(group->client, is_settled, &backlog, now_ns() + PACE_NS);
 }
 
 json_t *group_ask(coll_group *group, const char *method, json_t *params, struct error *error) {

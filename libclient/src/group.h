@@ -70,6 +70,9 @@ coll_group *group_adopt(coll_client *client, json_t *seat, const coll_group *lik
 /* The part of coll_group_leave that does not wait. */
 void group_begin_leaving(coll_group *group);
 
+/* Waits a little for its operations. */
+void group_pace(coll_group *group);
+
 /* The rest is locked. */
 
 /* Fails with what would fail an operation that was submitted now. */

@@ -278,9 +278,21 @@ static bool capture(struct journey *journey, struct error *error) {
     return false;
 }
 
+/* A context keeps the GPU for its whole time slice while one of its streams waits for another. Once
+ * a program has queued such a wait, each operation ahead of it takes a slice of every rank. */
+static void pace(const struct journey *journey) {
+    const struct task *first = journey->submission->tasks;
+    const struct leg *leg = journey->legs;
+
+    if (first->group->flags & COLL_PACE && methods[first->operation.method].family != FAMILY_PAIR &&
+        !leg->slot_payload && !leg->lane->device->is_under_mps)
+        group_pace(first->group);
+}
+
 static bool launch(struct journey *journey, struct error *error) {
     struct submission *submission = journey->submission;
 
+    pace(journey);
     submission->is_driven = journey->why_driven;
     if (!submission_form_flights(submission, error) || !submission_launch(submission, error))
         return false;
