@@ -29,6 +29,15 @@ add_compile_definitions(_GNU_SOURCE COLLD_VERSION="${PROJECT_VERSION}")
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wshadow;-Wformat=2;-Wstrict-prototypes>"
   "$<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes;-Wno-unused-parameter;-Wno-missing-field-initializers>")
+# An operation passes through many small functions and zeroes several records. Calls between files,
+# and the `rep stos` that GCC would use, are a third of its time.
+set(COLLD_HOT_PATH_OPTIONS "")
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND NOT COLLD_SANITIZE)
+  set(COLLD_HOT_PATH_OPTIONS -flto=auto -fno-semantic-interposition)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    list(APPEND COLLD_HOT_PATH_OPTIONS -mstringop-strategy=libcall)
+  endif()
+endif()
 if(COLLD_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:C>:-Werror>"
                       "$<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>")

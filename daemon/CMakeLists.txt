@@ -23,6 +23,9 @@ add_library(service STATIC
   service/dispatch.c service/group_commands.c service/listener.c service/loop.c
   service/node_commands.c service/operation_commands.c service/reply.c service/ring.c)
 target_link_libraries(service PUBLIC combine log plan ipc PkgConfig::SYSTEMD)
+foreach(target plan service)
+  target_compile_options(${target} PRIVATE ${COLLD_HOT_PATH_OPTIONS})
+endforeach()
 
 add_executable(colld service/main.c)
 target_link_libraries(colld PRIVATE service)

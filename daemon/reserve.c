@@ -9,6 +9,8 @@
 #define NEVER_LENT 16
 #define FEWEST_TO_ADMIT (N_PIECES - 2) /* memory may come back in smaller pieces */
 
+struct spares spares;
+
 static void *pieces[N_PIECES];
 static unsigned n_pieces;
 
@@ -39,6 +41,8 @@ void *reserve_try_malloc(size_t size) {
 }
 
 bool reserve_check(struct error *error) {
+    if (n_pieces < N_PIECES)
+        spares_clear(&spares);
     reserve_refill();
     return n_pieces >= FEWEST_TO_ADMIT || error_no_memory(error);
 }

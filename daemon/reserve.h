@@ -3,6 +3,7 @@
 #pragma once
 
 #include "protocol/error.h"
+#include "protocol/spares.h"
 
 /* Never NULL. The result is freed with free(). */
 __attribute__((returns_nonnull)) void *reserve_malloc(size_t size);
@@ -17,3 +18,6 @@ bool reserve_check(struct error *error);
 
 /* Sets aside again what has been used. */
 void reserve_refill(void);
+
+/* For what every operation needs. They are given up when there is none. */
+extern struct spares spares;

@@ -1,5 +1,4 @@
 add_library(ipc STATIC address.c channel.c fd_list.c peer.c shared.c)
-target_include_directories(ipc SYSTEM PUBLIC ${UTHASH_INCLUDE_DIR})
 target_link_libraries(ipc PUBLIC protocol)
 
 if(COLLD_HAVE_GPU)

@@ -29,6 +29,8 @@ struct cell {
     _Atomic uint32_t takes_long;
 };
 
+#define ENTRY_IS_READY 0x80000000U /* with n_ops: the input is there, whatever `ready` says */
+
 struct ring_entry {
     _Atomic uint32_t sequence; /* the entry's position plus one, written last */
     uint32_t after_line;       /* the lines sent before it, which fixes its place among them */

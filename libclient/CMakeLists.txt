@@ -4,6 +4,7 @@ add_library(collclient SHARED
   src/staging.c src/submission.c src/wait.c src/gpu/loaded.c)
 target_include_directories(collclient PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_compile_definitions(collclient PRIVATE HASH_NONFATAL_OOM=1)
+target_compile_options(collclient PRIVATE ${COLLD_HOT_PATH_OPTIONS})
 target_link_libraries(collclient PRIVATE ipc Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(collclient PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
                                             LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/src/exports.map)

@@ -1,5 +1,7 @@
 #include "protocol/footprint.h"
 
+#include <utlist.h>
+
 /* A hash of the node's address, which no client chooses, serves as the random priority. */
 static uint64_t priority(const struct extent *node) {
     uint64_t mixed = (uintptr_t)node * UINT64_C(0x9e3779b97f4a7c15);
@@ -52,7 +54,14 @@ static struct extent *erase(struct extent *tree, struct extent *node) {
     return refresh(tree);
 }
 
-static bool overlaps(const struct extent *tree, const struct extent *extent) {
+static bool overlaps(struct extent_set *set, const struct extent *extent) {
+    if (extent->start < set->list_end && set->list_start < extent->end) {
+        for (struct extent *node = TAKE(set->list), *next; node; node = next) {
+            next = node->children[1];
+            set->tree = insert(set->tree, node);
+        }
+    }
+    const struct extent *tree = set->tree;
     while (tree && (tree->start >= extent->end || tree->end <= extent->start)) {
         const struct extent *low = tree->children[0];
         tree = low && low->subtree_end > extent->start ? low : tree->children[1];
@@ -60,30 +69,42 @@ static bool overlaps(const struct extent *tree, const struct extent *extent) {
     return tree;
 }
 
-bool footprint_collides(const struct footprint *footprint, const struct extent extents[N_ROLES]) {
+bool footprint_collides(struct footprint *footprint, const struct extent extents[N_ROLES]) {
     for (enum role role = 0; role < N_ROLES; role++) {
         const struct extent *extent = &extents[role];
         if (extent->start < extent->end &&
-            (overlaps(footprint->writes, extent) ||
-             (role_is_output(role) && overlaps(footprint->reads, extent))))
+            (overlaps(&footprint->writes, extent) ||
+             (role_is_output(role) && overlaps(&footprint->reads, extent))))
             return true;
     }
     return false;
 }
 
-static void apply(struct footprint *footprint, struct extent extents[N_ROLES],
-                  struct extent *(*change)(struct extent *tree, struct extent *node)) {
-    for (enum role role = 0; role < N_ROLES; role++) {
-        struct extent **tree = role_is_output(role) ? &footprint->writes : &footprint->reads;
+static void add(struct extent_set *set, struct extent *node) {
+    set->list_start = set->list ? MIN(set->list_start, node->start) : node->start;
+    set->list_end = set->list ? MAX(set->list_end, node->end) : node->end;
+    node->subtree_end = 0;
+    DL_APPEND2(set->list, node, children[0], children[1]);
+}
+
+static void drop(struct extent_set *set, struct extent *node) {
+    if (node->subtree_end)
+        set->tree = erase(set->tree, node);
+    else
+        DL_DELETE2(set->list, node, children[0], children[1]);
+}
+
+static inline void apply(struct footprint *footprint, struct extent extents[N_ROLES],
+                         void (*change)(struct extent_set *set, struct extent *node)) {
+    for (enum role role = 0; role < N_ROLES; role++)
         if (extents[role].start < extents[role].end)
-            *tree = change(*tree, &extents[role]);
-    }
+            change(role_is_output(role) ? &footprint->writes : &footprint->reads, &extents[role]);
 }
 
 void footprint_add(struct footprint *footprint, struct extent extents[N_ROLES]) {
-    apply(footprint, extents, insert);
+    apply(footprint, extents, add);
 }
 
 void footprint_remove(struct footprint *footprint, struct extent extents[N_ROLES]) {
-    apply(footprint, extents, erase);
+    apply(footprint, extents, drop);
 }

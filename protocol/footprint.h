@@ -4,18 +4,25 @@
 
 #include "protocol/operation.h"
 
-/* A node of an interval treap, so that a bundle of n operations costs n log n. */
+/* A node of an interval treap, so that a bundle of n operations costs n log n; or of a list. */
 struct extent {
     uint64_t start, end;
-    uint64_t subtree_end;
+    uint64_t subtree_end; /* 0 in a list */
     struct extent *children[2];
 };
 
+/* Extents are only listed until one is asked about that lies between them. Arrays that come in the
+ * order of their addresses therefore need no tree. */
+struct extent_set {
+    struct extent *tree, *list;
+    uint64_t list_start, list_end;
+};
+
 struct footprint {
-    struct extent *reads, *writes;
+    struct extent_set reads, writes;
 };
 
 /* Each takes an operation's arrays by role. Empty extents are ignored. */
-bool footprint_collides(const struct footprint *footprint, const struct extent extents[N_ROLES]);
+bool footprint_collides(struct footprint *footprint, const struct extent extents[N_ROLES]);
 void footprint_add(struct footprint *footprint, struct extent extents[N_ROLES]);
 void footprint_remove(struct footprint *footprint, struct extent extents[N_ROLES]);

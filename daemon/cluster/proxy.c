@@ -3,6 +3,7 @@
 #include <utlist.h>
 
 #include "daemon/groups/epoch.h"
+#include "ipc/spin.h"
 
 static json_t *identify(const struct request *request) {
     return json_pack("[o o i o]", json_uint(request->epoch->group->id),
@@ -119,7 +120,7 @@ void on_request_message(uint32_t from, json_t *message) {
                           .node = from};
     request_submit(request, UINT64_MAX);
     if (json_is_true(json_object_get(message, "admitted")))
-        member_admit(member, request);
+        member_admit(member, request, now_ns());
 }
 
 void on_admit_message(uint32_t from, json_t *message) {
@@ -131,5 +132,5 @@ void on_admit_message(uint32_t from, json_t *message) {
         DL_SEARCH_SCALAR2(member->pending, request, serial, json_element_uint(identity, 3),
                           queue_next);
     if (request)
-        member_admit(member, request);
+        member_admit(member, request, now_ns());
 }

@@ -236,7 +236,7 @@ void epoch_withdraw(struct epoch *epoch, struct request *request) {
         DL_DELETE2(pair->requests, request, queue_prev, queue_next);
         if (!pair->requests) {
             HASH_DEL(epoch->pairs, pair);
-            free(pair);
+            spares_give(&spares, pair);
         }
     } else {
         struct request **queue = &epoch->collectives[request->member->rank];
@@ -256,14 +256,14 @@ static void admit_pair(struct epoch *epoch, struct request *request) {
         return;
     }
     if (!pair) {
-        pair = calloc(1, sizeof(*pair));
+        pair = spares_take(&spares, sizeof(*pair));
         if (!pair) {
             struct error error;
             error_no_memory(&error);
             epoch_break(epoch, &error);
             return;
         }
-        pair->key = request_lane(request);
+        *pair = (struct pair_queue){request_lane(request)};
         HASH_ADD(hh, epoch->pairs, key, sizeof(pair->key), pair);
     }
     request->state = REQUEST_WAITING;
@@ -301,9 +301,9 @@ void epoch_expect(struct epoch *epoch, const struct request *request) {
         request_foretell(request, true);
 }
 
-void epoch_admit(struct epoch *epoch, struct request *request) {
+void epoch_admit(struct epoch *epoch, struct request *request, uint64_t now) {
     request->state = REQUEST_ADMITTED;
-    request->admitted_ns = now_ns();
+    request->admitted_ns = now;
     request->deadline_ns = request->admitted_ns + request->description->timeout_ms * MILLISECOND;
     watch_deadline(epoch, request->deadline_ns);
     if (!check_peers(epoch, request))

@@ -297,10 +297,10 @@ void member_enqueue(struct member *member, struct request *request, uint64_t arm
     }
 }
 
-void member_admit(struct member *member, struct request *request) {
+void member_admit(struct member *member, struct request *request, uint64_t now) {
     DL_DELETE2(member->pending, request, queue_prev, queue_next);
     footprint_add(&member->footprint, request->extents);
-    epoch_admit(request->epoch, request);
+    epoch_admit(request->epoch, request, now);
 }
 
 void member_forget(struct member *member, const struct request *request) {
@@ -315,7 +315,7 @@ void member_forget(struct member *member, const struct request *request) {
 }
 
 /* A bundle that comes through the ring waits until it is whole, so that it shares its launches. */
-static bool may_be_admitted(const struct member *member, const struct request *request) {
+static bool may_be_admitted(struct member *member, const struct request *request) {
     return request_is_ready(request) && request->call->n_added == request->call->n_ops &&
            !footprint_collides(&member->footprint, request->extents);
 }
@@ -327,11 +327,14 @@ bool members_poll(void) {
     DL_FOREACH_SAFE2(polled, member, next, poll_next) {
         struct request *request;
         uint32_t parts = 0;
+        uint64_t now = 0;
         while (parts < MAX_BUNDLE_OPS && (request = member->pending) &&
                may_be_admitted(member, request)) {
+            if (!parts)
+                now = now_ns();
             parts += description_parts(request->description);
             proxy_announce(request, true);
-            member_admit(member, request);
+            member_admit(member, request, now);
             progress = true;
         }
         if (!member->pending) {

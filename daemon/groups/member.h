@@ -94,7 +94,7 @@ void member_unref(struct member *member); /* accepts NULL */
 /* A replayed request goes before the last ones that are not ready and were submitted after
  * `armed_at`, which are behind it on the GPU. For other requests that is UINT64_MAX. */
 void member_enqueue(struct member *member, struct request *request, uint64_t armed_at);
-void member_admit(struct member *member, struct request *request);
+void member_admit(struct member *member, struct request *request, uint64_t now);
 void member_forget(struct member *member, const struct request *request);
 
 bool members_poll(void); /* true if a request was admitted */

@@ -27,7 +27,7 @@ void request_free(struct request *request) {
         buffer_unref(request->ports[role].buffer);
     charge_refund(&request->charge);
     description_unref(request->description);
-    free(request);
+    spares_give(&spares, request);
 }
 
 void request_submit(struct request *request, uint64_t armed_at) {

@@ -26,6 +26,7 @@ struct request {
     bool is_announced;
     struct charge charge;
     bool is_replay;
+    bool came_ready;
     bool is_buffered; /* its call has finished, and it sends a copy */
     uint64_t admitted_ns, deadline_ns;
     struct match *match;
@@ -64,11 +65,12 @@ static inline enum family request_family(const struct request *request) {
 }
 
 static inline bool request_is_ready(const struct request *request) {
-    return !request->rounds.cell || atomic_load(&request->rounds.cell->ready);
+    return !request->rounds.cell || request->came_ready ||
+           atomic_load(&request->rounds.cell->ready);
 }
 
 static inline void request_foretell(const struct request *request, bool takes_long) {
-    if (request->rounds.cell)
+    if (request->rounds.cell && !request->came_ready)
         atomic_store_explicit(&request->rounds.cell->takes_long, takes_long, memory_order_relaxed);
 }
 

@@ -38,7 +38,7 @@ static void match_free(struct match *match) {
         match->procedure->clear_state(match->state);
     error_free(match->error);
     epoch_unref(match->epoch);
-    free(match);
+    spares_give(&spares, match);
 }
 
 static void start_over(struct match *match) {
@@ -68,6 +68,10 @@ static void match_finish(struct match *match) {
         error = epoch->error;
     if (is_collective(match))
         DL_DELETE(epoch->matched, match);
+    /* The clients go on while the books are kept. */
+    for (uint32_t i = 0; !error && i < match->n; i++)
+        if (match->requests[i]->call)
+            call_expect_success(match->requests[i]->call);
     activity_note_match(match, error);
     for (uint32_t i = 0; i < match->n; i++)
         request_finish(match->requests[i], error, match->written);
@@ -110,7 +114,7 @@ void match_start(struct request *const *requests, uint32_t n) {
     struct request *first = requests[0];
     const struct procedure *procedure = procedure_of(first->operation->method);
     size_t size = sizeof(struct match) + n * sizeof(struct request *);
-    struct match *match = calloc(1, size + procedure->state_size);
+    struct match *match = spares_take(&spares, size + procedure->state_size);
 
     if (!match) {
         struct error error;
@@ -124,7 +128,7 @@ void match_start(struct request *const *requests, uint32_t n) {
     *match = (struct match){.epoch = epoch_ref(first->epoch),
                             .procedure = procedure,
                             .next_stage = procedure->stages,
-                            .state = (char *)match + size,
+                            .state = memset((char *)match + size, 0, procedure->state_size),
                             .operation = first->operation,
                             .n = n};
     for (uint32_t i = 0; i < n; i++) {

@@ -1,11 +1,13 @@
 #include "daemon/run/job.h"
 
 #include "daemon/cluster/span.h"
+#include "daemon/reserve.h"
 #include "ipc/spin.h"
 
 struct job *job_new(struct transfer transfer) {
     size_t n = transfer.n_sources + transfer.n_targets;
-    struct job *job = malloc(sizeof(*job) + n * (sizeof(struct endpoint) + sizeof(struct port)));
+    struct job *job =
+        spares_take(&spares, sizeof(*job) + n * (sizeof(struct endpoint) + sizeof(struct port)));
     if (!job)
         return NULL;
     transfer.sources = (struct endpoint *)(job + 1);
@@ -18,7 +20,7 @@ void job_free(struct job *job) {
     span_close(job);
     communicator_unref(job->communicator);
     error_free(job->error);
-    free(job);
+    spares_give(&spares, job);
 }
 
 void job_set_source(struct job *job, uint32_t i, struct port port, struct layout layout) {

@@ -9,7 +9,7 @@ static uint64_t n_completed, n_failed, n_by_origin[3];
 
 struct call *call_new(struct connection *connection, struct reply *reply, int64_t cell,
                       uint32_t n_ops, struct error *error) {
-    AUTO_FREE struct call *call = malloc(sizeof(*call));
+    AUTO_FREE struct call *call = spares_take(&spares, sizeof(*call));
     if (!call) {
         error_no_memory(error);
         return NULL;
@@ -43,7 +43,7 @@ static void call_end(struct call *call) {
      */
     if (call->member && !call->error)
         call->member->completed += call->n_ops;
-    if (call->cell >= 0)
+    if (call->cell >= 0 && !call->is_released)
         ring_release_cell(call, call->error ? &error : NULL);
     if (call->reply && call->error)
         reply_error(call->reply, &error);
@@ -54,7 +54,7 @@ static void call_end(struct call *call) {
     member_unref(call->member);
     json_decref(call->results);
     error_free(call->error);
-    free(call);
+    spares_give(&spares, call);
     connection_unref(connection);
 }
 
@@ -67,6 +67,13 @@ static void finish_one(struct call *call, const struct error *error) {
     ++*(error ? &n_failed : &n_completed);
     if (++call->n_finished == call->n_ops)
         call_end(call);
+}
+
+void call_expect_success(struct call *call) {
+    if (call->cell < 0 || call->error || call->n_finished + 1 < call->n_ops)
+        return;
+    ring_release_cell(call, NULL);
+    call->is_released = true;
 }
 
 void call_finish_request(struct call *call, struct request *request, const struct error *error,
@@ -183,7 +190,7 @@ struct request *call_make_request(struct call *call, struct description *descrip
     }
     if (!check_seat(call, description, error) || !reserve_check(error))
         return NULL;
-    struct request *request = malloc(sizeof(*request));
+    struct request *request = spares_take(&spares, sizeof(*request));
     if (!request) {
         error_no_memory(error);
         return NULL;
@@ -192,6 +199,7 @@ struct request *call_make_request(struct call *call, struct description *descrip
                                 .operation = &description->operation,
                                 .member = description->member,
                                 .call = call,
+                                .came_ready = call->came_ready,
                                 .gpu = NO_GPU};
     if (call->cell >= 0)
         request->rounds = ring_rounds(call->connection->ring, (uint32_t)call->cell);

@@ -10,8 +10,10 @@ struct call {
     struct reply *reply; /* may be NULL */
     bool is_bundle;
     json_t *results;
-    int64_t cell;    /* -1 without one */
-    uint32_t replay; /* that started it, or 0 */
+    int64_t cell;     /* -1 without one */
+    uint32_t replay;  /* that started it, or 0 */
+    bool came_ready;  /* so the client's half of the cell need not be read */
+    bool is_released; /* its cell has the outcome already */
 
     uint32_t n_ops, n_added, n_finished;
     struct request *requests;
@@ -45,6 +47,9 @@ void call_start(struct call *call, struct description *description, const uint64
 
 /* Counts the operations that will never be added as failed. */
 void call_abandon(struct call *call, const struct error *error);
+
+/* One of its requests is about to finish well. */
+void call_expect_success(struct call *call);
 
 void call_report(struct call *call, uint32_t index, json_t *result);
 void call_finish_request(struct call *call, struct request *request, const struct error *error,

@@ -282,6 +282,7 @@ void connection_open(sd_event *event, int fd) {
 static void attend(struct connection *connection) {
     struct channel *channel = &connection->channel;
 
+    ring_pass_on_news(connection->ring);
     if (connection->eviction) {
         connection_close(connection, "has been evicted");
     } else if (!channel_flush(channel)) {

@@ -11,13 +11,17 @@
 
 /* Looking at the sockets takes system calls, which would delay every word that changes meanwhile.
  */
-#define QUIET_SOCKET_PERIOD_NS (10 * MICROSECOND)
+#define QUIET_SOCKET_PERIOD_NS (50 * MICROSECOND)
 #define BUSY_SOCKET_NS (200 * MICROSECOND)
 
 #define MOST_EVENTS_AT_ONCE 64
 #define EVENTS_TURN_NS (100 * MICROSECOND)
 
-static bool was_routine;
+static bool was_routine, expects_input;
+
+void loop_expect_input(void) {
+    expects_input = true;
+}
 
 void loop_stay_idle(void) {
     was_routine = true;
@@ -64,11 +68,15 @@ void loop_run(sd_event *event, bool (*until)(void), uint64_t deadline_ns) {
             bool polls = members_are_waiting() || scheduler_is_busy() || rings_have_replays() ||
                          cluster_has_unsent() || connections_need_attention();
             uint64_t timeout_ns = polls ? poll_interval_ns(idle_ns) : UINT64_MAX;
+            if (!polls)
+                spares_clear(&spares);
             if (sleep_on_events(event, MIN(timeout_ns, deadline_ns - now)))
                 active_ns = event_ns = now_ns();
             continue;
         }
-        if (now - event_ns < BUSY_SOCKET_NS || now - looked_ns > QUIET_SOCKET_PERIOD_NS) {
+        if (expects_input || now - event_ns < BUSY_SOCKET_NS ||
+            now - looked_ns > QUIET_SOCKET_PERIOD_NS) {
+            expects_input = false;
             looked_ns = now;
             reserve_refill();
             if (dispatch_events(event)) {

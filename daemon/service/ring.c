@@ -7,6 +7,7 @@
 #include "daemon/log.h"
 #include "daemon/service/commands.h"
 #include "daemon/service/config.h"
+#include "daemon/service/loop.h"
 
 /* A ring goes to sleep once it has been silent for this many polls of any ring. The more are awake
  * the sooner that is, so their number stays small and idle clients cost busy ones nothing. */
@@ -42,6 +43,7 @@ struct ring {
     struct ring_memory *memory;
     uint32_t consumed, notices;
     bool is_awake, is_closed;
+    bool has_news;
     uint32_t empty_polls;
     uint64_t replayed_in_pass;
     struct ring *prev, *next;
@@ -130,13 +132,19 @@ bool ring_claim_cell(struct ring *ring, uint64_t cell, struct call *call, struct
     return true;
 }
 
+/* Looking for a sleeper takes a fence, which would make each client's word wait for the last. */
 static void wake_client(void *context) {
     struct ring *ring = context;
-    if (!ring->is_closed && ring->connection->source &&
-        sleeper_needs_wakeup(&ring->memory->client_asleep)) {
+    ring->has_news = true;
+    connection_touch(ring->connection);
+}
+
+void ring_pass_on_news(struct ring *ring) {
+    if (!ring || !ring->has_news)
+        return;
+    ring->has_news = false;
+    if (sleeper_needs_wakeup(&ring->memory->client_asleep))
         channel_queue_wakeup(&ring->connection->channel);
-        connection_touch(ring->connection);
-    }
 }
 
 struct rounds ring_rounds(struct ring *ring, uint32_t cell) {
@@ -177,7 +185,7 @@ static void give_up(struct ring *ring, const struct error *error) {
 
 /* replay is NULL for an entry of the ring. */
 static void start(struct ring *ring, struct description *description, const uint64_t *offsets,
-                  uint32_t cell, uint32_t n_in_cell, const struct replay *replay) {
+                  uint32_t cell, uint32_t n_in_cell, bool is_ready, const struct replay *replay) {
     struct call *call = cell < RING_CELLS ? ring->calls[cell] : NULL;
     struct error error;
 
@@ -188,15 +196,18 @@ static void start(struct ring *ring, struct description *description, const uint
         return;
     }
     call->replay = replay ? replay->id : 0;
+    call->came_ready = is_ready;
     call_start(call, description, offsets, replay ? ORIGIN_REPLAY : ORIGIN_RING,
                replay ? replay->armed_at : UINT64_MAX);
 }
 
 static void start_entry(struct ring *ring, const volatile struct ring_entry *entry) {
     uint32_t slot = entry->slot, n_ops = entry->n_ops;
+    bool is_ready = n_ops & ENTRY_IS_READY;
     struct description *description = slot < RING_SLOTS ? ring->slots[slot] : NULL;
     uint64_t offsets[N_ROLES];
 
+    n_ops &= ~ENTRY_IS_READY;
     if (!description || n_ops < 1 || n_ops > MAX_BUNDLE_OPS) {
         struct error error;
         error_set(&error, ERROR_INVALID, "an entry has slot %u and %u operations", slot, n_ops);
@@ -207,7 +218,7 @@ static void start_entry(struct ring *ring, const volatile struct ring_entry *ent
         offsets[role] = description->operands[role].offset;
     offsets[ROLE_SEND] = entry->send_offset;
     offsets[ROLE_RECV] = entry->recv_offset;
-    start(ring, description, offsets, entry->cell, n_ops, NULL);
+    start(ring, description, offsets, entry->cell, n_ops, is_ready, NULL);
 }
 
 bool ring_drain(struct ring *ring) {
@@ -218,9 +229,12 @@ bool ring_drain(struct ring *ring) {
 
     while (!ring->is_closed && ring->consumed - first < ENTRIES_PER_TURN) {
         volatile struct ring_entry *entry = &ring->memory->entries[ring->consumed % RING_ENTRIES];
-        if (atomic_load(&entry->sequence) != ring->consumed + 1 ||
-            (int32_t)(entry->after_line - (uint32_t)connection->channel.lines_taken) > 0)
+        if (atomic_load(&entry->sequence) != ring->consumed + 1)
             break;
+        if ((int32_t)(entry->after_line - (uint32_t)connection->channel.lines_taken) > 0) {
+            loop_expect_input();
+            break;
+        }
         if (connection_is_full(connection) || connection->batch.requests) {
             connection->is_stalled = true;
             break;
@@ -265,7 +279,7 @@ static bool poll_trigger(const struct trigger *trigger) {
     }
     for (uint32_t i = 0; replay && i < replay->n && !ring->is_closed; i++)
         start(ring, replay->ops[i].description, NULL, (uint32_t)replay->ops[i].description->cell,
-              replay->ops[i].n_in_cell, replay);
+              replay->ops[i].n_in_cell, false, replay);
     return true;
 }
 
@@ -282,6 +296,9 @@ bool rings_poll(void) {
     struct trigger *trigger;
     bool progress = false;
 
+    /* Ranks tend to come together, and their lines can be fetched together. */
+    DL_FOREACH(awake_rings, ring)
+        __builtin_prefetch(&ring->memory->entries[ring->consumed % RING_ENTRIES]);
     DL_FOREACH_SAFE(awake_rings, ring, next) {
         ring->empty_polls += n_awake;
         if (ring_drain(ring) || (ring->empty_polls > MOST_EMPTY_POLLS && !fall_asleep(ring))) {

@@ -23,6 +23,9 @@ struct rounds ring_rounds(struct ring *ring, uint32_t cell);
 /* Releases the stream that waits on the cell. error is NULL on success. */
 void ring_release_cell(const struct call *call, const struct error *error);
 
+/* Queues a wakeup for a client that sleeps although a cell has changed. */
+void ring_pass_on_news(struct ring *ring);
+
 /* About a call with a cell, which is added to the parameters. */
 void ring_notify(const struct call *call, const char *method, json_t *params);
 

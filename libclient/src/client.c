@@ -50,6 +50,11 @@ bool client_check(const coll_client *client, struct error *error) {
                       "this handle was inherited through fork(); the child must connect itself"));
 }
 
+void *client_allocate(coll_client *client, size_t size) {
+    HOLD(&client->lock);
+    return spares_take(&client->spares, size);
+}
+
 static void client_free(coll_client *client) {
     channel_close(&client->channel);
     if (client->lifeline_fd >= 0)
@@ -57,6 +62,7 @@ static void client_free(coll_client *client) {
     ring_clear(&client->ring);
     staging_clear(&client->staging);
     allocations_free(client);
+    spares_clear(&client->spares);
     free(client->scales);
     error_free(client->error);
     error_free(client->refusal);

@@ -12,6 +12,7 @@
 #include "libclient/src/flight.h"
 #include "libclient/src/ring.h"
 #include "libclient/src/staging.h"
+#include "protocol/spares.h"
 
 struct coll_client {
     pthread_mutex_t lock, setup;
@@ -30,6 +31,7 @@ struct coll_client {
     int lifeline_fd;
     bool is_closing;
 
+    struct spares spares;
     struct ring ring;
     struct flights flights;
     struct host_staging staging;
@@ -43,6 +45,9 @@ struct coll_client {
     coll_client *prev, *next; /* in the process */
     bool is_disconnecting;    /* guarded like those */
 };
+
+/* Not locked. For client->spares to take back. */
+void *client_allocate(coll_client *client, size_t size);
 
 bool client_check(const coll_client *client, struct error *error);
 

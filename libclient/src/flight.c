@@ -28,7 +28,8 @@ void cell_return(coll_client *client, uint32_t index) {
 }
 
 struct flight *flight_new(const struct task *first, uint32_t n_tasks) {
-    struct flight *flight = malloc(sizeof(*flight) + n_tasks * sizeof(struct task *));
+    struct flight *flight =
+        client_allocate(first->group->client, sizeof(*flight) + n_tasks * sizeof(struct task *));
     if (flight)
         *flight = (struct flight){.client = first->group->client,
                                   .group = first->group,
@@ -58,7 +59,7 @@ void flight_free(struct flight *flight) {
     }
     error_free(flight->error);
     error_free(flight->late_error);
-    free(flight);
+    spares_give(&client->spares, flight);
 }
 
 bool flight_prepare(struct flight *flight, struct error *error) {

@@ -8,7 +8,7 @@
 #include "libclient/src/wait.h"
 
 coll_request *request_new(coll_client *client) {
-    coll_request *request = malloc(sizeof(*request));
+    coll_request *request = spares_take(&client->spares, sizeof(*request));
     if (request) {
         *request = (coll_request){.client = client, .fd = -1};
         DL_APPEND(client->requests, request);
@@ -137,5 +137,5 @@ void coll_request_free(coll_request *request) {
     if (request->fd >= 0)
         close(request->fd);
     error_free(request->error);
-    free(request);
+    spares_give(&request->client->spares, request);
 }

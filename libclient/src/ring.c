@@ -153,14 +153,14 @@ static uint16_t slot_for(coll_client *client, const struct task *task) {
     return slot;
 }
 
-void ring_start(coll_client *client, const struct task *task, uint32_t cell, uint32_t n_in_cell) {
+void ring_start(coll_client *client, const struct task *task, bool is_ready) {
     struct ring *ring = &client->ring;
     struct ring_entry *entry = &ring->memory->entries[ring->produced % RING_ENTRIES];
 
     entry->slot = slot_for(client, task);
     entry->after_line = (uint32_t)client->channel.lines_queued;
-    entry->cell = (uint16_t)cell;
-    entry->n_ops = n_in_cell;
+    entry->cell = (uint16_t)task->flight->cell_index;
+    entry->n_ops = task->flight->n_tasks | (is_ready ? ENTRY_IS_READY : 0);
     entry->send_offset = task->arrays[ROLE_SEND].offset;
     entry->recv_offset = task->arrays[ROLE_RECV].offset;
     atomic_store_explicit(&entry->sequence, ++ring->produced, memory_order_release);

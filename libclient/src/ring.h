@@ -23,7 +23,7 @@ void ring_clear(struct ring *ring);
 bool ring_open(coll_client *client, struct error *error);
 
 bool ring_has_room(struct ring *ring, uint32_t n_entries);
-void ring_start(coll_client *client, const struct task *task, uint32_t cell, uint32_t n_in_cell);
+void ring_start(coll_client *client, const struct task *task, bool is_ready);
 
 /* After starts or a `ready`: sends the descriptions, and wakes colld. */
 void ring_announce(coll_client *client);

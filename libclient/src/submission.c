@@ -89,11 +89,8 @@ bool submission_launch(struct submission *submission, struct error *error) {
     if (submission->wants_request && !(submission->request = request_new(client)))
         return error_no_memory(error);
 
-    LL_FOREACH2(submission->flights, flight, sibling)
-        if (!flight->script && !is_pumped(submission, flight))
-            atomic_store_explicit(&flight->cell->ready, 1, memory_order_release);
     for (const struct task *task = submission->tasks; task; task = task->next)
-        ring_start(client, task, task->flight->cell_index, task->flight->n_tasks);
+        ring_start(client, task, !task->script && !is_pumped(submission, task->flight));
     ring_announce(client);
     LL_FOREACH2(submission->flights, flight, sibling)
         flight_launch(flight, is_pumped(submission, flight), submission->request);

@@ -6,7 +6,7 @@
 #include "libclient/src/household.h"
 
 struct task *task_new(coll_group *group, enum method method) {
-    struct task *task = malloc(sizeof(*task));
+    struct task *task = client_allocate(group->client, sizeof(*task));
     if (task)
         *task = (struct task){.operation = {.method = method,
                                             .dtype = DTYPE_UINT8,
@@ -18,6 +18,8 @@ struct task *task_new(coll_group *group, enum method method) {
 }
 
 void task_free(struct task *task) {
+    struct spares *spares = &task->group->client->spares;
+
     household_note_wait(task, false);
     for (enum role role = 0; role < N_ROLES; role++)
         if (task->arrays[role].region && !task->arrays[role].is_staged)
@@ -29,7 +31,7 @@ void task_free(struct task *task) {
     free(task->name);
     json_decref(task->extra);
     json_decref(task->result);
-    free(task);
+    spares_give(spares, task);
 }
 
 bool array_identify(coll_client *client, struct array *array, coll_stream stream,

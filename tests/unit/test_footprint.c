@@ -30,7 +30,7 @@ static bool collides_with_any(const struct entry *entries, const struct entry *e
     return false;
 }
 
-static void check_changes(uint64_t seed, uint64_t space) {
+static void check_changes(uint64_t seed, uint64_t space, uint64_t drift) {
     struct entry entries[N_ENTRIES] = {0};
     struct footprint footprint = {0};
 
@@ -42,7 +42,7 @@ static void check_changes(uint64_t seed, uint64_t space) {
             continue;
         }
         for (enum role role = 0; role < N_ROLES; role++) {
-            uint64_t start = random_below(&seed, space);
+            uint64_t start = (uint64_t)change * drift + random_below(&seed, space);
             uint64_t length = one_in(&seed, 2) ? 0 : random_size(&seed, 40);
             entry->extents[role] = (struct extent){start, start + length};
         }
@@ -56,22 +56,27 @@ static void check_changes(uint64_t seed, uint64_t space) {
     for (size_t i = 0; i < N_ENTRIES; i++)
         if (entries[i].running)
             footprint_remove(&footprint, entries[i].extents);
-    assert_null(footprint.reads);
-    assert_null(footprint.writes);
+    assert_true(!footprint.reads.tree && !footprint.reads.list);
+    assert_true(!footprint.writes.tree && !footprint.writes.list);
 }
 
 static void finds_collisions_in_crowded_memory(void **state) {
-    check_changes(1, 60);
+    check_changes(1, 60, 0);
 }
 
 static void finds_collisions_among_many_operations(void **state) {
-    check_changes(2, 4000);
+    check_changes(2, 4000, 0);
+}
+
+static void finds_collisions_among_rising_addresses(void **state) {
+    check_changes(3, 60, 30);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(finds_collisions_in_crowded_memory),
         cmocka_unit_test(finds_collisions_among_many_operations),
+        cmocka_unit_test(finds_collisions_among_rising_addresses),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

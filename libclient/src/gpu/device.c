@@ -2,7 +2,8 @@
 
 #include <utlist.h>
 
-__asm__(".pushsection .rodata\n.balign 16\ncopy_kernels:\n.incbin \"" COPY_KERNELS_FILE "\"\n"
+__asm__(".pushsection .rodata\n.balign 16\n.globl copy_kernels\n.hidden copy_kernels\n"
+        "copy_kernels:\n.incbin \"" COPY_KERNELS_FILE "\"\n"
         ".popsection");
 extern const char copy_kernels[] __attribute__((visibility("hidden")));
 
