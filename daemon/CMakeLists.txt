@@ -19,9 +19,10 @@ add_library(service STATIC
   run/batch.c run/buffer.c run/chore.c run/communicator.c run/job.c run/scheduler.c run/spawn.c
   run/worker.c
   service/activity_commands.c service/client_commands.c service/event_commands.c
-  service/buffer_commands.c service/call.c service/changes.c service/config.c service/connection.c
-  service/dispatch.c service/group_commands.c service/listener.c service/loop.c
-  service/node_commands.c service/operation_commands.c service/reply.c service/ring.c)
+  service/buffer_commands.c service/call.c service/cards.c service/changes.c service/config.c
+  service/connection.c service/dispatch.c service/group_commands.c service/listener.c
+  service/loop.c service/node_commands.c service/operation_commands.c service/reply.c
+  service/ring.c)
 target_link_libraries(service PUBLIC combine log plan ipc PkgConfig::SYSTEMD)
 foreach(target plan service)
   target_compile_options(${target} PRIVATE ${COLLD_HOT_PATH_OPTIONS})

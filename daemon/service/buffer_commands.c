@@ -1,3 +1,4 @@
+#include "daemon/service/cards.h"
 #include "daemon/service/commands.h"
 #include "daemon/service/ring.h"
 #include "protocol/base64.h"
@@ -59,6 +60,7 @@ static bool register_gpu_memory(struct command *command, struct error *error) {
         worker_find(command->params.gpu, holder_gpus(&command->connection->holder), error);
     if (!worker)
         return false;
+    cards_add(&command->connection->cards, worker);
     struct import *import = malloc(sizeof(*import));
     if (!import)
         return error_no_memory(error);
@@ -74,7 +76,7 @@ static bool register_gpu_memory(struct command *command, struct error *error) {
 bool buffer_register_command(struct command *command, struct error *error) {
     const struct params *params = &command->params;
     const char *memory = memory_names[params->memory];
-    param_set unwanted = params->present & ~params_by_memory[params->memory];
+    param_set unwanted = params->present & ~(params_by_memory[params->memory] | P(GPU));
     size_t n_fds = params->memory == MEMORY_HOST ? 1 : json_array_size(params->sizes);
 
     if (unwanted)
@@ -92,6 +94,10 @@ bool buffer_register_command(struct command *command, struct error *error) {
     if (params->memory != MEMORY_HOST)
         return register_gpu_memory(command, error);
 
+    /* A slot needs no worker, so its GPU may be one that colld does not serve. */
+    const struct worker *worker = params->gpu ? worker_find(params->gpu, 0, error) : NULL;
+    if (worker)
+        cards_add(&command->connection->cards, worker);
     struct buffer *buffer =
         buffer_map(command->connection->holder.user, command->fds->fds[0], params->size, error);
     if (buffer)

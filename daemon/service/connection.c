@@ -7,6 +7,7 @@
 #include <utlist.h>
 
 #include "daemon/log.h"
+#include "daemon/service/cards.h"
 #include "daemon/service/commands.h"
 #include "daemon/service/dispatch.h"
 #include "daemon/service/ring.h"
@@ -97,6 +98,7 @@ void connection_close(struct connection *connection, const char *how) {
     n_open--;
 
     event_wait_end(connection);
+    cards_give_up(&connection->cards);
     holder_leave_all(&connection->holder, how);
     dispatch_end_batch(connection);
     ring_close(connection->ring);

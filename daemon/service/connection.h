@@ -30,6 +30,7 @@ struct connection {
     struct charge waiting_fds; /* of lines that have not been served */
     struct registration *registrations;
     uint64_t last_buffer_id, next_origin;
+    gpu_set cards;
     struct ring *ring;
     struct event_wait *event_wait;
     struct reply *eviction; /* to the request that it be closed */

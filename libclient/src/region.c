@@ -14,18 +14,20 @@ bool region_register_as(coll_client *client, struct region *region, json_t *para
     return result;
 }
 
-bool region_register(coll_client *client, struct region *region, int fd, struct error *error) {
-    json_t *params = json_pack("{ss so}", "memory", "host", "size", json_uint(region->size));
+bool region_register(coll_client *client, struct region *region, int fd, const char *gpu,
+                     struct error *error) {
+    json_t *params =
+        json_pack("{ss so ss*}", "memory", "host", "size", json_uint(region->size), "gpu", gpu);
     return region_register_as(client, region, params, &fd, 1, error);
 }
 
 bool region_create(coll_client *client, struct region *region, const char *label, uint64_t size,
-                   struct error *error) {
+                   const char *gpu, struct error *error) {
     int fd;
     *region = (struct region){.base = shared_create(label, size, &fd, error), .size = size};
     if (!region->base)
         return false;
-    if (!region_register(client, region, fd, error))
+    if (!region_register(client, region, fd, gpu, error))
         region_unmap(region);
     close(fd);
     return region->base;
@@ -84,7 +86,7 @@ static bool allocate(coll_client *client, size_t size, void **memory, struct err
     AUTO_FREE struct region *region = malloc(sizeof(*region));
     if (!region)
         return error_no_memory(error);
-    if (!region_create(client, region, "coll_alloc", MAX(size, 1), error))
+    if (!region_create(client, region, "coll_alloc", MAX(size, 1), NULL, error))
         return false;
 
     HOLD(&client->lock);

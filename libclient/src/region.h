@@ -15,14 +15,15 @@ struct region {
 
 /* Shared host memory, registered. */
 bool region_create(coll_client *client, struct region *region, const char *label, uint64_t size,
-                   struct error *error);
+                   const char *gpu, struct error *error);
 
 /* Takes over the parameters of buffer.register. */
 bool region_register_as(coll_client *client, struct region *region, json_t *params, const int *fds,
                         size_t n_fds, struct error *error);
 
 /* Registers a memfd of the region's size. */
-bool region_register(coll_client *client, struct region *region, int fd, struct error *error);
+bool region_register(coll_client *client, struct region *region, int fd, const char *gpu,
+                     struct error *error);
 
 /* Locked. Tells colld to let go of the buffer, without waiting. */
 void region_release(coll_client *client, const struct region *region);

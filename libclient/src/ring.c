@@ -49,7 +49,7 @@ bool ring_open(coll_client *client, struct error *error) {
     HOLD(&client->setup);
 
     if (!ring->region.buffer) {
-        if (!region_register(client, &ring->region, ring->fd, error))
+        if (!region_register(client, &ring->region, ring->fd, NULL, error))
             return false;
         close(ring->fd);
     }

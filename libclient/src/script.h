@@ -25,6 +25,7 @@ struct script {
     struct step *steps;
     size_t n_steps, capacity;
     bool is_incomplete; /* memory ran out */
+    bool may_spin;      /* a kernel may do its waiting */
 
     unsigned n_flights;        /* that its streams have not passed */
     const struct error *error; /* its streams will never run again */

@@ -18,7 +18,7 @@ bool staging_open(coll_client *client, struct error *error) {
     HOLD(&client->setup);
     if (!staging->is_open)
         staging->is_open = region_create(client, &staging->region, "colld-staging",
-                                         BLOCKS_END + RING_CELLS * CELL_ROOM_BYTES, error);
+                                         BLOCKS_END + RING_CELLS * CELL_ROOM_BYTES, NULL, error);
     return staging->is_open;
 }
 

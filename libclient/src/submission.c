@@ -238,7 +238,8 @@ static bool check_bundled(const struct task *task, bool wants_request, struct er
 coll_status draft_submit(struct draft *draft, coll_request **request) {
     struct error *error = &draft->error;
     struct task *task = draft->task;
-    bool is_sound = draft->is_sound && task_check(task, error) &&
+    const struct task *bundled = bundle.depth ? bundle.submission.tasks : NULL;
+    bool is_sound = draft->is_sound && task_check(task, bundled ? bundled->prev : NULL, error) &&
                     (!bundle.depth || check_bundled(task, request, error));
 
     if (bundle.depth && is_sound) {

@@ -53,7 +53,19 @@ bool array_identify(coll_client *client, struct array *array, coll_stream stream
                      (size_t)array->bytes, (size_t)(array->region->size - array->offset));
 }
 
-bool task_check(struct task *task, struct error *error) {
+static bool identify_as(struct array *array, const struct array *known) {
+    if (array->address < known->allocation_start || array->address >= known->allocation_end ||
+        array->bytes > (uint64_t)(known->allocation_end - array->address))
+        return false;
+    char *address = array->address;
+    uint64_t bytes = array->bytes;
+    *array = *known;
+    array->address = address;
+    array->bytes = bytes;
+    return true;
+}
+
+bool task_check(struct task *task, const struct task *previous, struct error *error) {
     uint64_t bytes[N_ROLES], total = 0;
 
     if (!operation_check(&task->operation, bytes, error))
@@ -63,7 +75,8 @@ bool task_check(struct task *task, struct error *error) {
         array->bytes = bytes[role];
         if (!array->bytes)
             continue;
-        if (!array_identify(task->group->client, array, task->stream, error))
+        if (!(previous && identify_as(array, &previous->arrays[role])) &&
+            !array_identify(task->group->client, array, task->stream, error))
             return error_prefix(error, "\"%s\" ", param_name(role_params[role]));
         task->extents[role].start = (uintptr_t)array->address;
         task->extents[role].end = (uintptr_t)array->address + array->bytes;

@@ -26,7 +26,8 @@ struct array {
 
     int device; /* the ordinal, if only that device holds it */
     enum sharing sharing;
-    uint64_t first_id, last_id; /* of the allocations at its ends */
+    uint64_t first_id, last_id;              /* of the allocations at its ends */
+    char *allocation_start, *allocation_end; /* with SHARING_IPC */
 
     /* Where colld finds it, or its staged copy. */
     struct region *region;
@@ -83,8 +84,9 @@ struct task *task_new(coll_group *group, enum method method);
 /* Locked. */
 void task_free(struct task *task);
 
-/* Checks the parameters, and finds out what memory the arrays' addresses point into. */
-bool task_check(struct task *task, struct error *error);
+/* Checks the parameters, and finds out what memory the arrays' addresses point into. `previous` is
+ * NULL or the last task of the same bundle, which tends to have the same allocations. */
+bool task_check(struct task *task, const struct task *previous, struct error *error);
 bool array_identify(coll_client *client, struct array *array, coll_stream stream,
                     struct error *error);
 
@@ -92,6 +94,11 @@ bool array_identify(coll_client *client, struct array *array, coll_stream stream
 bool task_copy_input(struct task *task);
 
 bool task_has(const struct task *task, enum array_kind kind);
+
+/* In its submission, or NULL. */
+static inline const struct task *task_before(const struct task *task) {
+    return task->prev->next ? task->prev : NULL;
+}
 
 static inline bool task_needs_peers(const struct task *task) {
     return methods[task->operation.method].family != FAMILY_VALUE;

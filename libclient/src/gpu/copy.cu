@@ -2,6 +2,10 @@
 #include "ipc/cell.h"
 #include "libclient/src/gpu/copy.h"
 
+/* After this long, a kernel that waits leaves the bus to others between its looks. */
+#define EAGER_NS 200000
+#define NAP_NS 4000
+
 template <int N> struct segments { copy_segment at[N]; };
 
 union chunk {
@@ -37,6 +41,20 @@ static __device__ void store(char *to, uint64_t left, chunk data) {
             to[i] = data.bytes[i];
 }
 
+static __device__ void copy_from(copy_segment segment, uint64_t first, uint64_t stride) {
+    for (; first < segment.bytes; first += CHUNKS_IN_FLIGHT * stride) {
+        chunk data[CHUNKS_IN_FLIGHT];
+#pragma unroll
+        for (uint64_t i = 0, at = first; i < CHUNKS_IN_FLIGHT; i++, at += stride)
+            if (at < segment.bytes)
+                data[i] = load(segment.from + at, segment.bytes - at);
+#pragma unroll
+        for (uint64_t i = 0, at = first; i < CHUNKS_IN_FLIGHT; i++, at += stride)
+            if (at < segment.bytes)
+                store(segment.to + at, segment.bytes - at, data[i]);
+    }
+}
+
 static __device__ void copy(copy_guard guard, copy_segment segment) {
     uint64_t at = ((uint64_t)blockIdx.x * blockDim.x + threadIdx.x) * COPY_CHUNK_BYTES;
     uint64_t stride = (uint64_t)gridDim.x * blockDim.x * COPY_CHUNK_BYTES;
@@ -46,12 +64,9 @@ static __device__ void copy(copy_guard guard, copy_segment segment) {
     chunk data = at < segment.bytes ? load(segment.from + at, segment.bytes - at) : chunk{};
     if (!__syncthreads_and(done >= guard.round && done <= CELL_FINISHED))
         return;
-    while (at < segment.bytes) {
+    if (at < segment.bytes)
         store(segment.to + at, segment.bytes - at, data);
-        at += stride;
-        if (at < segment.bytes)
-            data = load(segment.from + at, segment.bytes - at);
-    }
+    copy_from(segment, at + stride, stride);
 }
 
 static __device__ uint64_t now_ns() {
@@ -87,4 +102,29 @@ extern "C" __global__ void __launch_bounds__(MOST_COPY_THREADS)
                     const __grid_constant__ segments<MANY_SEGMENTS> list) {
     copy(guard, list.at[blockIdx.y]);
     give_signal(signal);
+}
+
+static __device__ bool await_outcome(const uint32_t *done) {
+    for (uint64_t start = now_ns(), words;;) {
+        asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(words) : "l"(done) : "memory");
+        if (words >= CELL_FINISHED)
+            return (uint32_t)words == CELL_FINISHED;
+        if (now_ns() - start > EAGER_NS)
+            __nanosleep(NAP_NS);
+    }
+}
+
+static __device__ void copy_all(const copy_segment *list) {
+#pragma unroll 1
+    for (int i = 0; i < FEW_SEGMENTS && list[i].bytes; i++)
+        copy_from(list[i], threadIdx.x * COPY_CHUNK_BYTES, blockDim.x * COPY_CHUNK_BYTES);
+}
+
+extern "C" __global__ void __launch_bounds__(MOST_COPY_THREADS)
+    colld_meet(const __grid_constant__ copy_meeting meeting) {
+    copy_all(meeting.in);
+    give_signal({meeting.ready, nullptr, 1});
+    if (__syncthreads_or(threadIdx.x == 0 && await_outcome(meeting.done)))
+        copy_all(meeting.out);
+    give_signal({meeting.retired, nullptr, 1});
 }

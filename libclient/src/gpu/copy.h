@@ -5,6 +5,7 @@
 
 #define MOST_COPY_THREADS 1024
 #define COPY_CHUNK_BYTES 16
+#define CHUNKS_IN_FLIGHT 4 /* for each thread */
 
 /* A launch takes longer the larger its arguments are, so there is a kernel for each of these. */
 #define FEW_SEGMENTS 4
@@ -30,4 +31,13 @@ struct copy_signal {
     const uint32_t *done; /* followed by `abandoned` and `takes_long` */
     uint32_t value;
     uint32_t patience_ns;
+};
+
+/* A whole operation for a kernel of one block: it copies in, offers the round, waits for the
+ * outcome however long that takes, copies out after a success, and retires. Empty segments end a
+ * list. */
+struct copy_meeting {
+    uint32_t *ready, *retired;
+    const uint32_t *done; /* followed by `abandoned` */
+    struct copy_segment in[FEW_SEGMENTS], out[FEW_SEGMENTS];
 };

@@ -49,6 +49,8 @@ static bool load_kernels(struct device *device, struct error *error) {
         !cuda_check(cuda.cuModuleGetFunction(&device->kernels.copy_few, module, "colld_copy_few"),
                     "load a kernel", error) ||
         !cuda_check(cuda.cuModuleGetFunction(&device->kernels.copy_many, module, "colld_copy_many"),
+                    "load a kernel", error) ||
+        !cuda_check(cuda.cuModuleGetFunction(&device->kernels.meet, module, "colld_meet"),
                     "load a kernel", error))
         return false;
     if ((loaded = malloc(sizeof(*loaded)))) {
@@ -75,6 +77,10 @@ static bool prepare(struct device *device, struct error *error) {
     return cuda_check(cuda.cuCtxGetDevice(&device->ordinal), "identify the GPU", error) &&
            cuda_check(cuda.cuDeviceGetAttribute(&device->is_under_mps,
                                                 CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device->ordinal),
+                      "identify the GPU", error) &&
+           cuda_check(cuda.cuDeviceGetAttribute(&device->has_watchdog,
+                                                CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT,
+                                                device->ordinal),
                       "identify the GPU", error) &&
            cuda_device_uuid(device->ordinal, &device->uuid, error) && load_kernels(device, error) &&
            cuda_check(cuda.cuEventCreate(&device->probe, CU_EVENT_DISABLE_TIMING),

@@ -5,7 +5,7 @@
 #include "libclient/src/gpu/gpu.h"
 
 struct kernels {
-    CUfunction copy_few, copy_many;
+    CUfunction copy_few, copy_many, meet;
 };
 
 struct device {
@@ -15,7 +15,7 @@ struct device {
     unsigned long long id; /* a context's address is used again, and this is not */
     CUdevice ordinal;
     struct uuid_text uuid;
-    int is_under_mps;
+    int is_under_mps, has_watchdog;
     struct kernels kernels;
     CUdeviceptr cells;
     bool has_pinned_cells;

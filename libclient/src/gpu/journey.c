@@ -72,7 +72,19 @@ static bool open_leg(struct journey *journey, struct task *task, struct device *
     return true;
 }
 
+static bool travels_with(const struct task *task, const struct task *other) {
+    for (enum role role = 0; other && role < N_ROLES; role++)
+        if (task->arrays[role].kind != other->arrays[role].kind ||
+            task->arrays[role].device != other->arrays[role].device)
+            return false;
+    return other && other->script && other->group == task->group && other->stream == task->stream;
+}
+
 static bool assign_leg(struct journey *journey, struct task *task, struct error *error) {
+    if (travels_with(task, task_before(task))) {
+        task->script = task->prev->script;
+        return true;
+    }
     struct device *device = device_of_task(task, error);
     if (!device)
         return false;
@@ -127,6 +139,15 @@ static bool end_leg(struct journey *journey, struct leg *leg, struct error *erro
     return true;
 }
 
+/* That saves two launches. But a kernel that waits keeps the GPU from other processes, a display's
+ * watchdog ends it, and under MPS killing its process would harm the others. A receive may be
+ * posted long ahead, and a graph outlives what is known now. */
+static bool may_spin(const struct journey *journey, const struct flight *flight) {
+    const struct device *device = journey->legs->lane->device;
+    return flight->has_collective && flight->group->is_alone_on_gpu && !journey->is_captured &&
+           !device->is_under_mps && !device->has_watchdog;
+}
+
 static bool queue_offers(struct journey *journey, struct leg *leg, struct error *error) {
     FOR_EACH_FLIGHT(flight, journey, leg)
         for (uint32_t i = 0; i < flight->n_tasks; i++)
@@ -139,6 +160,7 @@ static bool queue_offers(struct journey *journey, struct leg *leg, struct error 
         else
             script_write(flight->script, &flight->cell->ready, 1);
     }
+    leg->lane->script.may_spin = may_spin(journey, journey->submission->flights);
     /* Every `ready` of every leg comes before any wait; one leg's go in a batch with its waits. */
     return journey->n_legs == 1 || lane_run(leg->lane, leg->stream, error);
 }

@@ -85,7 +85,7 @@ struct lane *lane_take(struct device *device, const char *worker, CUstream strea
 void lane_return(struct lane *lane) {
     HOLD(&lane->device->client->lock);
     lane->script.n_steps = 0;
-    lane->script.is_incomplete = false;
+    lane->script.is_incomplete = lane->script.may_spin = false;
     lane->is_busy = false;
 }
 
@@ -147,8 +147,8 @@ struct region *lane_slot(struct lane *lane, uint64_t size, struct error *error) 
         return &slot->on_gpu;
     size = size > SMALL_SLOT_BYTES ? LARGE_SLOT_BYTES : SMALL_SLOT_BYTES;
     IN_CONTEXT(lane->device->context);
-    if ((!slot->on_host.base &&
-         !region_create(lane->device->client, &slot->on_host, "colld-slot", size, error)) ||
+    if ((!slot->on_host.base && !region_create(lane->device->client, &slot->on_host, "colld-slot",
+                                               size, lane->worker, error)) ||
         !device_pin(slot->on_host.base, size, &address, &(bool){false}, error))
         return NULL;
     slot->on_gpu = (struct region){(char *)address, size, slot->on_host.buffer};

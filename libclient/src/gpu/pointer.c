@@ -8,6 +8,8 @@ struct traits {
     unsigned is_managed, has_ipc_handle;
     unsigned long long handle_types;
     CUmemoryPool pool;
+    char *start;
+    size_t size;
 };
 
 static bool has_driver(void) {
@@ -26,11 +28,19 @@ static struct traits traits_of(const char *address, bool in_full) {
                                                CU_POINTER_ATTRIBUTE_IS_MANAGED,
                                                CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
                                                CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
-                                               CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE};
+                                               CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+                                               CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                                               CU_POINTER_ATTRIBUTE_RANGE_SIZE};
     struct traits traits = {0};
-    void *values[] = {
-        &traits.type,           &traits.id,           &traits.ordinal, &traits.is_managed,
-        &traits.has_ipc_handle, &traits.handle_types, &traits.pool};
+    void *values[] = {&traits.type,
+                      &traits.id,
+                      &traits.ordinal,
+                      &traits.is_managed,
+                      &traits.has_ipc_handle,
+                      &traits.handle_types,
+                      &traits.pool,
+                      &traits.start,
+                      &traits.size};
 
     cuda.cuPointerGetAttributes(in_full ? ARRAY_LENGTH(attributes) : 2, attributes, values,
                                 (uintptr_t)address);
@@ -54,9 +64,16 @@ bool gpu_identify(struct array *array, coll_stream stream, struct error *error) 
     if (!first.type || (is_pinned && !stream))
         return true;
 
-    struct traits last = traits_of(array->address + array->bytes - 1, false);
+    struct traits last = first;
     array->sharing = sharing_of(&first);
-    if (!last.type || (array->sharing == SHARING_IPC && last.id != first.id))
+    if (array->sharing == SHARING_IPC) {
+        array->allocation_start = first.start;
+        array->allocation_end = first.start + first.size;
+    } else {
+        last = traits_of(array->address + array->bytes - 1, false);
+    }
+    if (!last.type || (array->sharing == SHARING_IPC &&
+                       array->bytes > (uint64_t)(array->allocation_end - array->address)))
         return is_pinned || error_set(error, ERROR_INVALID,
                                       "needs %zu bytes, which reach past the end of its allocation",
                                       (size_t)array->bytes);

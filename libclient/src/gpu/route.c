@@ -87,15 +87,29 @@ static struct array span_of(const struct task *task, enum role role) {
     return span;
 }
 
+/* Takes the export that the operation before it has, if that is the right one. */
+static bool share_export(struct task *task, enum role role) {
+    const struct task *before = task_before(task);
+    struct array *array = &task->arrays[role];
+
+    if (before && before->script == task->script && array->sharing == SHARING_IPC &&
+        before->arrays[role].first_id == array->first_id &&
+        (array->region = before->arrays[role].region))
+        array->region->n_users++;
+    return array->region;
+}
+
 static bool export_arrays(struct task *task, const struct lane *lane, struct error *error) {
     for (enum role role = 0; role < N_ROLES; role++) {
         struct array *array = &task->arrays[role];
         if (array->kind != ARRAY_GPU || task->group->route == COLL_ROUTE_STAGED ||
             (role == ROLE_SEND && task->copies_input))
             continue;
-        struct array span = span_of(task, role);
-        if (!export_use(lane, &span, &array->region, error))
-            return false;
+        if (!share_export(task, role)) {
+            struct array span = span_of(task, role);
+            if (!export_use(lane, &span, &array->region, error))
+                return false;
+        }
         array->is_staged = !array->region;
         array->offset = array->region ? (uint64_t)(array->address - array->region->base) : 0;
     }

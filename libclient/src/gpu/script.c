@@ -121,6 +121,34 @@ static CUresult run_memory_ops(const struct device *device, CUstream stream,
     return cuda.cuStreamBatchMemOp(stream, (unsigned)i, ops, 0);
 }
 
+/* Returns the step after the copies that a meeting can take. */
+static const struct step *take_copies(const struct step *step, const struct step *end,
+                                      struct copy_segment *list, uint64_t *longest) {
+    for (size_t i = 0; i < FEW_SEGMENTS && step < end && step->kind == STEP_COPY; i++, step++) {
+        list[i] = (struct copy_segment){step->to, step->from, step->bytes};
+        *longest = MAX(*longest, step->bytes);
+    }
+    return step;
+}
+
+/* The threads for a kernel that runs all the steps, or 0 if they are not one small operation. */
+static unsigned plan_meeting(const struct device *device, const struct step *steps,
+                             const struct step *end, struct copy_meeting *meeting) {
+    uint64_t longest = 1;
+
+    *meeting = (struct copy_meeting){0};
+    const struct step *offer = take_copies(steps, end, meeting->in, &longest);
+    if (end - offer < 3 || offer[0].kind != STEP_OFFER || offer[1].kind != STEP_WAIT ||
+        offer[1].value != CELL_FINISHED ||
+        take_copies(offer + 2, end, meeting->out, &longest) != end - 1 ||
+        longest > MOST_COPY_THREADS * CHUNKS_IN_FLIGHT * COPY_CHUNK_BYTES)
+        return 0;
+    meeting->ready = (uint32_t *)on_device(device, &offer->cell->ready);
+    meeting->done = (uint32_t *)on_device(device, &offer->cell->done);
+    meeting->retired = (uint32_t *)on_device(device, &offer->cell->retired);
+    return (unsigned)MIN(divide_up(longest, COPY_CHUNK_BYTES), MOST_COPY_THREADS);
+}
+
 bool lane_run(struct lane *lane, CUstream stream, struct error *error) {
     struct script *script = &lane->script;
     const struct step *step = script->steps, *end = step + script->n_steps;
@@ -129,6 +157,12 @@ bool lane_run(struct lane *lane, CUstream stream, struct error *error) {
     if (script->is_incomplete)
         return error_no_memory(error);
     IN_CONTEXT(lane->device->context);
+    struct copy_meeting meeting;
+    unsigned n_threads = script->may_spin ? plan_meeting(lane->device, step, end, &meeting) : 0;
+    if (n_threads)
+        return cuda_check(cuda.cuLaunchKernel(lane->device->kernels.meet, 1, 1, 1, n_threads, 1, 1,
+                                              0, stream, (void *[]){&meeting}, NULL),
+                          "queue the operation on its stream", error);
     while (step < end) {
         size_t n = (size_t)(end - step);
         CUresult result = needs_kernel(step) ? run_kernel(lane, stream, step, &n)
