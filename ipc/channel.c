@@ -7,6 +7,8 @@
 #include <unistd.h>
 #include <utlist.h>
 
+#include "protocol/plain_json.h"
+
 #define DECODING (JSON_DECODE_ANY | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL)
 #define MIN_ROOM (4 * KiB)
 #define KEPT_CAPACITY (256 * KiB) /* an idle channel gives back anything larger */
@@ -233,7 +235,8 @@ bool channel_take(struct channel *channel, struct line *line) {
                   (int)(MAX_LINE_BYTES / MiB));
         line->error.code = RPC_INVALID_REQUEST;
         channel->discarding = !whole;
-    } else if (!(line->json = json_loadb(text, length, DECODING, &problem))) {
+    } else if (!(line->json = plain_json_read(text, length)) &&
+               !(line->json = json_loadb(text, length, DECODING, &problem))) {
         error_set(&line->error, ERROR_INVALID, "the line is not JSON: %s at byte %d", problem.text,
                   problem.position);
         line->error.code = RPC_PARSE_ERROR;

@@ -124,7 +124,8 @@ json_t *param_set_to_json(param_set set) {
 
 static enum param find_param(const char *name, param_set allowed) {
     for (; allowed; allowed &= allowed - 1)
-        if (strcmp(name, param_name(__builtin_ctzll(allowed))) == 0)
+        if (*name == *param_name(__builtin_ctzll(allowed)) &&
+            strcmp(name, param_name(__builtin_ctzll(allowed))) == 0)
             return __builtin_ctzll(allowed);
     return N_PARAMS;
 }

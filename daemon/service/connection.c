@@ -19,6 +19,7 @@
 #define TURN_NS (10 * MICROSECOND)
 #define LONG_TURN_NS (10 * MILLISECOND)
 #define REST_FACTOR 9
+#define TURNS_PER_FLUSH 8
 
 /* Of this thread's own time, so that a busy machine loses none of them. */
 #define LAST_WORDS_NS (50 * MILLISECOND)
@@ -281,12 +282,23 @@ void connection_open(sd_event *event, int fd) {
     connection_turn_away(fd, &error);
 }
 
+/* While it has more requests to serve, several replies can share a system call. */
+static bool collects_replies(struct connection *connection) {
+    if (connection->is_stalled && !connection_is_full(connection) && !connection->rests_until_ns &&
+        ++connection->n_turns_unflushed < TURNS_PER_FLUSH)
+        return true;
+    connection->n_turns_unflushed = 0;
+    return false;
+}
+
 static void attend(struct connection *connection) {
     struct channel *channel = &connection->channel;
 
     ring_pass_on_news(connection->ring);
     if (connection->eviction) {
         connection_close(connection, "has been evicted");
+    } else if (collects_replies(connection)) {
+        serve(connection);
     } else if (!channel_flush(channel)) {
         hang_up(connection);
     } else if (channel->ended && !connection->is_stalled && !connection->n_unanswered &&

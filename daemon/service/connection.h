@@ -47,6 +47,7 @@ struct connection {
     } batch;
     bool is_stalled;         /* it has input that waits for room */
     uint64_t rests_until_ns; /* after a turn that has held the others up */
+    unsigned n_turns_unflushed;
     bool needs_attention;
     struct connection *prev, *next, *attention_next;
 };

@@ -62,6 +62,19 @@ struct reply *reply_new(struct connection *connection, json_t *id, struct reply_
     return reply;
 }
 
+/* Most replies are this one, and building it as JSON would take longer than a small operation. */
+static bool send_empty_result(const struct reply *reply, const json_t *result) {
+    char text[80];
+
+    if (!json_is_integer(reply->id) || !json_is_object(result) || json_object_size(result) ||
+        reply->batch || reply->fd >= 0 || !reply->connection->source)
+        return false;
+    int length = snprintf(text, sizeof(text),
+                          "{\"jsonrpc\":\"2.0\",\"id\":%" JSON_INTEGER_FORMAT ",\"result\":{}}\n",
+                          json_integer_value(reply->id));
+    return channel_queue_text(&reply->connection->channel, text, (size_t)length);
+}
+
 static void answer(struct reply *reply, const char *key, json_t *value) {
     struct connection *connection = reply->connection;
 
@@ -82,6 +95,8 @@ static void answer(struct reply *reply, const char *key, json_t *value) {
 }
 
 void reply_result(struct reply *reply, json_t *result) {
+    if (send_empty_result(reply, result))
+        json_decref(TAKE(reply->id));
     answer(reply, "result", result);
 }
 

@@ -8,5 +8,6 @@ endfunction()
 
 add_unit_test(base64)
 add_unit_test(footprint)
+add_unit_test(plain_json)
 add_unit_test(plan pretend_node.c trial.c)
 target_link_libraries(test_plan PRIVATE plan combine_scenarios)
