@@ -1,12 +1,16 @@
 #include "daemon/cluster/relay.h"
 
 #include <assert.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 
 #include "daemon/cluster/cluster.h"
 #include "daemon/plan/plan.h"
 #include "ipc/ring.h"
 #include "ipc/shared.h"
+#include "ipc/spin.h"
 
 /* NOLINTNEXTLINE(misc-redundant-expression): two modules define them apart */
 static_assert(LINK_SCRATCH_BYTES == LINK_BATCH_BYTES, "a plan's scratch is a batch's data");
@@ -110,9 +114,22 @@ enum link_state parcel_state(struct parcel parcel) {
                                    : LINK_SPOILT;
 }
 
+/* Tells links whether they have reached one daemon, which names and process ids cannot. */
+static const char *instance(void) {
+    static char text[17];
+    uint64_t number;
+
+    if (*text)
+        return text;
+    if (getrandom(&number, sizeof(number), GRND_NONBLOCK) != sizeof(number))
+        number = now_ns();
+    snprintf(text, sizeof(text), "%016" PRIx64, number);
+    return text;
+}
+
 json_t *relay_to_json(void) {
     struct traffic traffic = traffic_so_far();
-    return json_pack("{so so so}", "control_messages", json_uint(traffic.control_messages),
+    return json_pack("{so so so ss}", "control_messages", json_uint(traffic.control_messages),
                      "control_bytes", json_uint(traffic.control_bytes), "data_bytes",
-                     json_uint(traffic.data_bytes));
+                     json_uint(traffic.data_bytes), "instance", instance());
 }

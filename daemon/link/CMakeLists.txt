@@ -4,5 +4,6 @@ if(NOT OPEN_MPI_FOUND)
   return()
 endif()
 
-add_executable(colld-link attach.c batch.c control.c main.c round.c route.c)
+add_executable(colld-link attach.c batch.c control.c lanes.c main.c memory.c round.c route.c
+                          stripe.c)
 target_link_libraries(colld-link PRIVATE log combine ipc PkgConfig::OPEN_MPI)

@@ -7,12 +7,14 @@
 #include <unistd.h>
 
 #include "daemon/link/link.h"
+#include "daemon/link/memory.h"
 #include "daemon/log.h"
 #include "ipc/address.h"
-#include "ipc/shared.h"
 #include "protocol/params.h"
 
 #define ANSWER_SECONDS 30 /* a daemon that is starting answers once its GPUs are ready */
+
+static int rank, n_ranks; /* in the whole job */
 
 static bool await_line(struct channel *channel, struct line *line, struct error *error) {
     while (!channel_take(channel, line)) {
@@ -70,8 +72,9 @@ static json_t *ask_for_hello(struct channel *channel, struct error *error) {
         json_array_append_new(gpus, json_pack("{sO* sO* sO*}", "name", json_object_get(gpu, "name"),
                                               "uuid", json_object_get(gpu, "uuid"), "model",
                                               json_object_get(gpu, "model")));
-    return link_require(json_pack("{ss ss si so}", "name", name, "version", version, "protocol",
-                                  protocol, "gpus", gpus));
+    return link_require(json_pack("{ss ss si so sO*}", "name", name, "version", version, "protocol",
+                                  protocol, "gpus", gpus, "instance",
+                                  json_object_get(json_object_get(status, "link"), "instance")));
 }
 
 /* A path or a host name need not be UTF-8, which JSON insists on. */
@@ -92,7 +95,7 @@ static json_t *introduce(struct channel *channel, const char *socket) {
     int length;
 
     MPI_Get_processor_name(host, &length);
-    snprintf(where, sizeof(where), "MPI rank %d on %s", this_link.node, host);
+    snprintf(where, sizeof(where), "MPI rank %d on %s", rank, host);
     channel_init(channel, address_connect(socket, &error));
     json_t *hello = channel->fd < 0 ? NULL : ask_for_hello(channel, &error);
     return link_require(json_pack(
@@ -101,7 +104,7 @@ static json_t *introduce(struct channel *channel, const char *socket) {
 }
 
 static json_t *gather(const json_t *own) {
-    size_t n = (size_t)this_link.n_nodes;
+    size_t n = (size_t)n_ranks;
     AUTO_FREE char *text = link_require(json_dumps(own, JSON_COMPACT));
     AUTO_FREE int *lengths = link_require(calloc(n, sizeof(int)));
     AUTO_FREE int *starts = link_require(calloc(n + 1, sizeof(int)));
@@ -158,75 +161,110 @@ static bool check_link(const json_t *link, const json_t *first, struct error *er
     return true;
 }
 
-static bool check_links(const json_t *links, struct error *error) {
-    json_auto_t *by_name = json_object();
+static bool share_a_daemon(const json_t *link, const json_t *other) {
+    return json_equal(json_object_get(json_object_get(link, "hello"), "instance"),
+                      json_object_get(json_object_get(other, "hello"), "instance"));
+}
+
+/* Lists the links under their nodes' names. Both keep the order of ranks. */
+static bool sort_into_nodes(const json_t *links, json_t *nodes, struct error *error) {
     json_t *link;
     size_t i;
 
     json_array_foreach(links, i, link) {
         if (!check_link(link, json_array_get(links, 0), error))
             return false;
-        const json_t *namesake = json_object_get(by_name, name_of(link));
-        if (namesake)
-            return error_set(error, ERROR_EXISTS,
-                             "two nodes are named \"%s\": %s and %s; run one link for each daemon, "
-                             "and give each daemon its own --node",
-                             name_of(link), where_is(namesake), where_is(link));
-        json_object_set(by_name, name_of(link), link);
+        json_t *node = json_object_get(nodes, name_of(link));
+        const json_t *namesake = json_array_get(node, 0);
+        if (namesake && !share_a_daemon(link, namesake))
+            return error_set(
+                error, ERROR_EXISTS,
+                "two nodes are named \"%s\": %s and %s; give each daemon its own --node",
+                name_of(link), where_is(namesake), where_is(link));
+        if (!node)
+            json_object_set_new(nodes, name_of(link), node = link_require(json_array()));
+        json_array_append(node, link);
     }
-    return true;
+    return json_object_size(nodes) <= MAX_NODES ||
+           error_set(error, ERROR_LIMIT, "mpirun has reached %zu nodes, but colld joins at most %d",
+                     json_object_size(nodes), MAX_NODES);
+}
+
+/* Numbers this link's node and lane, and returns the hello of every node. */
+static json_t *find_place(json_t *nodes, const json_t *own) {
+    json_t *hellos = link_require(json_array()), *node, *link;
+    const char *name;
+    size_t lane;
+
+    this_link.n_lanes = MAX_LANES;
+    json_object_foreach(nodes, name, node) {
+        json_array_foreach(node, lane, link) {
+            if (link == own) {
+                this_link.node = this_link.n_nodes;
+                this_link.lane = (int)lane;
+            }
+        }
+        json_array_append(hellos, json_object_get(json_array_get(node, 0), "hello"));
+        this_link.n_lanes = MIN(this_link.n_lanes, (int)json_array_size(node));
+        this_link.n_nodes++;
+    }
+    return hellos;
 }
 
 /* Finalising keeps the others from ending the job before the reason is out. */
 static _Noreturn void refuse_together(const struct error *error) {
-    if (this_link.node == 0)
+    if (rank == 0)
         log_line(LOG_ERR, "%s", error->message);
     MPI_Finalize();
     _exit(EXIT_FAILURE);
 }
 
-static bool attach(struct channel *channel, const json_t *links, struct error *error) {
-    json_t *link;
-    int ends[2], memfd;
-    size_t i;
+static bool attach(struct channel *channel, json_t *hellos, int board_fd, struct error *error) {
+    int ends[2];
 
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return error_from_errno(error, "create a socket");
     channel_init(&this_link.daemon, ends[0]);
     this_link.daemon.is_trusted = true;
-    if (!(this_link.board = shared_create("colld-link", sizeof(struct link_board), &memfd, error)))
-        return false;
-
-    json_t *hellos = json_array();
-    json_array_foreach(links, i, link)
-        json_array_append(hellos, json_object_get(link, "hello"));
     json_auto_t *result = call(channel, "link.attach",
-                               json_pack("{so si}", "nodes", hellos, "position", this_link.node),
-                               (int[]){ends[1], memfd}, 2, error);
+                               json_pack("{sO si}", "nodes", hellos, "position", this_link.node),
+                               (int[]){ends[1], board_fd}, 2, error);
     close(ends[1]);
-    close(memfd);
+    close(board_fd);
     return result;
+}
+
+/* Returns that of this node's lanes. */
+static MPI_Comm create_communicators(void) {
+    bool is_used = this_link.lane < this_link.n_lanes;
+    MPI_Comm node;
+
+    MPI_Comm_split(MPI_COMM_WORLD, is_used ? this_link.node : MPI_UNDEFINED, this_link.lane, &node);
+    MPI_Comm_split(MPI_COMM_WORLD, is_used ? this_link.lane : MPI_UNDEFINED, this_link.node,
+                   &this_link.data);
+    if (this_link.lane == 0)
+        MPI_Comm_dup(this_link.data, &this_link.control);
+    return node;
 }
 
 void link_attach(const char *socket) {
     CLEANUP(channel_close) struct channel channel = {.fd = -1};
     struct error error;
+    int board_fd = -1;
 
-    MPI_Comm_rank(MPI_COMM_WORLD, &this_link.node);
-    MPI_Comm_size(MPI_COMM_WORLD, &this_link.n_nodes);
-    if (this_link.n_nodes > MAX_NODES) {
-        error_set(&error, ERROR_LIMIT, "mpirun has started %d links, but colld joins at most %d",
-                  this_link.n_nodes, MAX_NODES);
-        refuse_together(&error);
-    }
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &n_ranks);
     json_auto_t *own = introduce(&channel, socket);
-    json_auto_t *links = gather(own);
-    if (!check_links(links, &error))
+    json_auto_t *links = gather(own), *nodes = link_require(json_object());
+    if (!sort_into_nodes(links, nodes, &error))
         refuse_together(&error);
+    json_auto_t *hellos = find_place(nodes, json_array_get(links, (size_t)rank));
 
-    MPI_Comm_dup(MPI_COMM_WORLD, &this_link.control);
-    MPI_Comm_dup(MPI_COMM_WORLD, &this_link.data);
-    if (!attach(&channel, links, &error))
+    MPI_Comm node = create_communicators();
+    if (node == MPI_COMM_NULL)
+        return;
+    if (!memory_share(node, &board_fd, &error) ||
+        (this_link.lane == 0 && !attach(&channel, hellos, board_fd, &error)))
         link_fail("cannot attach to node \"%s\" (%s): %s", this_link.name, where_is(own),
                   error.message);
 }

@@ -9,9 +9,6 @@
 #include "daemon/link/round.h"
 #include "daemon/link/route.h"
 
-/* Every MPI has this many tags. Two nodes are never that many batches apart. */
-#define N_TAGS 32768
-
 struct run {
     struct link_batch *batch; /* NULL unless it is running */
     enum stage stage;
@@ -22,13 +19,12 @@ struct run {
     char *inbox;
     size_t inbox_bytes, row_bytes;
 
-    uint16_t first_tags[MAX_NODES]; /* by position */
+    const uint16_t *first_tags; /* by position */
+    struct stripe stripe;
     struct route route;
 };
 
 static struct run runs[LINK_BATCHES];
-static uint16_t next_tags[MAX_NODES]; /* by node */
-static uint32_t n_launched;
 
 static char *data_of(const struct run *run, const struct leg *leg, struct span span) {
     return run->batch->data + (uintptr_t)leg->exchange->recv + span.begin;
@@ -126,12 +122,11 @@ static void launch(uint32_t index) {
 
     run->batch = batch;
     run->has_spoilt_input = false;
-    for (uint32_t position = 0; position < batch->n_nodes; position++) {
-        uint16_t *next = &next_tags[batch->nodes[position]];
-        run->first_tags[position] = *next;
-        *next = (*next + N_STAGES) % N_TAGS;
-    }
-    route_init(&run->route, batch);
+    run->first_tags = this_link.lanes->deals[index].first_tags;
+    stripe_cut(&run->stripe, batch, (uint32_t)this_link.lane, (uint32_t)this_link.n_lanes);
+    if (this_link.lane == 0)
+        lanes_deal(index, run->stripe.n_lanes);
+    route_init(&run->route, batch, &run->stripe);
     prepare_inbox(run);
     start_stage(run, STAGE_COLLECT);
 }
@@ -141,15 +136,13 @@ static bool advance(struct run *run) {
         return false;
     if (run->stage == STAGE_COLLECT && !is_spoilt(run))
         fold(run);
-    if (run->stage == STAGE_COLLECT && run->route.slice_bytes)
+    if (run->stage == STAGE_COLLECT && run->route.slice_bytes) {
         start_stage(run, STAGE_HAND_OUT);
-    else
-        atomic_store(&TAKE(run->batch)->state, run->has_spoilt_input ? LINK_SPOILT : LINK_DONE);
+    } else {
+        run->batch = NULL;
+        lane_finish((uint32_t)(run - runs), run->has_spoilt_input);
+    }
     return true;
-}
-
-bool batches_are_posted(void) {
-    return atomic_load(&this_link.board->posted) != n_launched;
 }
 
 bool batches_are_running(void) {
@@ -162,8 +155,8 @@ bool batches_are_running(void) {
 bool batches_poll(void) {
     bool progress = false;
 
-    for (; batches_are_posted(); progress = true)
-        launch(this_link.board->order[n_launched++ % LINK_BATCHES]);
+    for (; lane_has_next(); progress = true)
+        launch(lane_take_next());
     for (struct run *run = runs; run < runs + LINK_BATCHES; run++)
         progress |= advance(run);
     return progress;

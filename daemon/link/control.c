@@ -186,9 +186,10 @@ bool control_is_busy(void) {
     return sending || receiving;
 }
 
-void control_announce_loss(void) {
-    json_auto_t *line = json_pack("{ss si ss}", "type", "lost", "node", this_link.node, "reason",
-                                  "its daemon has gone");
+void control_announce_loss(const char *reason) {
+    json_t *line =
+        json_pack("{ss si ss}", "type", "lost", "node", this_link.node, "reason", reason);
     address(link_require(line));
     send_drafts();
+    channel_queue(&this_link.daemon, line, NULL, 0);
 }

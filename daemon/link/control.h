@@ -12,5 +12,5 @@ bool control_poll(void);
 /* Whether a message is part of the way, and so needs further polls. */
 bool control_is_busy(void);
 
-/* Tells the other daemons that this node's has gone. */
-void control_announce_loss(void);
+/* Tells every daemon that this node is lost. */
+void control_announce_loss(const char *reason);

@@ -1,17 +1,25 @@
-/* What the parts of colld-link share. A node's number is its rank in the MPI job. */
+/* What the parts of colld-link share. The links that reach one daemon are the lanes of a node.
+ * Nodes and lanes are numbered in the order of MPI's ranks. */
 #pragma once
 
 #include <mpi.h>
 
-#include "daemon/link/board.h"
+#include "daemon/link/lanes.h"
 #include "ipc/channel.h"
 
 struct link {
     int node, n_nodes;
+    int lane, n_lanes; /* every node uses as many; a link past them has no part */
     char name[MAX_NAME_BYTES + 1];
-    struct channel daemon;
     struct link_board *board;
-    MPI_Comm control, data;
+    struct lanes *lanes;
+    MPI_Comm data; /* this lane of every node */
+
+    /* Only lane 0 has these. */
+    struct channel daemon;
+    MPI_Comm control;
+
+    struct channel first_lane; /* of the others; it only ever ends */
 };
 
 extern struct link this_link;

@@ -7,31 +7,23 @@
 /* Sending this many further bytes takes about as long as a further hop. */
 #define HOP_BYTES (64 * KiB)
 
-static bool is_collective(const struct exchange *exchange) {
-    return exchange->kind != EXCHANGE_SEND && exchange->kind != EXCHANGE_RECV;
-}
-
-static uint64_t bytes_of(const struct exchange *exchange) {
-    return exchange->count * dtype_size(exchange->dtype);
-}
-
-void route_init(struct route *route, const struct link_batch *batch) {
-    const struct exchange *end = batch->exchanges + batch->n_exchanges;
+void route_init(struct route *route, const struct link_batch *batch, const struct stripe *stripe) {
+    const struct exchange *end = stripe->exchanges + stripe->n_exchanges;
     uint64_t total = 0;
 
     route->n_nodes = batch->n_nodes;
     route->position = batch->position;
     route->n_legs = 0;
-    for (const struct exchange *exchange = batch->exchanges; exchange < end; exchange++) {
+    for (const struct exchange *exchange = stripe->exchanges; exchange < end; exchange++) {
         assert(exchange->kind != EXCHANGE_ALL_GATHER && exchange->kind != EXCHANGE_REDUCE_SCATTER);
-        assert((uintptr_t)exchange->recv + bytes_of(exchange) <= LINK_BATCH_BYTES);
-        if (is_collective(exchange)) {
+        assert((uintptr_t)exchange->recv + exchange_bytes(exchange) <= LINK_BATCH_BYTES);
+        if (exchange_is_collective(exchange)) {
             route->legs[route->n_legs++] = (struct leg){exchange, total};
-            total += align_up(bytes_of(exchange), SLICE_ALIGNMENT);
+            total += align_up(exchange_bytes(exchange), SLICE_ALIGNMENT);
         }
     }
-    for (const struct exchange *exchange = batch->exchanges; exchange < end; exchange++)
-        if (!is_collective(exchange))
+    for (const struct exchange *exchange = stripe->exchanges; exchange < end; exchange++)
+        if (!exchange_is_collective(exchange))
             route->legs[route->n_legs++] = (struct leg){exchange};
 
     bool is_sliced = route->n_nodes > 2 && total * (route->n_nodes - 2) > HOP_BYTES;
@@ -66,11 +58,11 @@ static bool has_output(const struct route *route, const struct exchange *exchang
 }
 
 static bool is_sliced(const struct route *route, const struct leg *leg) {
-    return route->slice_bytes && is_collective(leg->exchange);
+    return route->slice_bytes && exchange_is_collective(leg->exchange);
 }
 
 struct span route_share(const struct route *route, const struct leg *leg, uint32_t node) {
-    uint64_t bytes = bytes_of(leg->exchange);
+    uint64_t bytes = exchange_bytes(leg->exchange);
 
     if (!is_sliced(route, leg))
         return (struct span){0, has_output(route, leg->exchange, node) ? bytes : 0};

@@ -1,12 +1,12 @@
-/* Which bytes of a batch go from which node to which. Nodes are positions in the batch, and every
- * node works out the same answers from its own list of exchanges.
+/* Which bytes of a lane's stripe go from which node to which. Nodes are positions in the batch, and
+ * every node works out the same answers from its own list of exchanges.
  *
  * In the first stage a node collects its share of every input. Where little is moved, or between
  * two nodes, that is all of what it needs. Otherwise the collectives, laid end to end, are cut into
  * one slice for each node, whose owner hands out the result in the second stage. */
 #pragma once
 
-#include "daemon/link/board.h"
+#include "daemon/link/stripe.h"
 
 enum stage {
     STAGE_COLLECT,
@@ -32,7 +32,8 @@ struct route {
     struct leg legs[MAX_STEPS];
 };
 
-void route_init(struct route *route, const struct link_batch *batch);
+/* The route points into the stripe. */
+void route_init(struct route *route, const struct link_batch *batch, const struct stripe *stripe);
 
 /* What a node collects. */
 struct span route_share(const struct route *route, const struct leg *leg, uint32_t node);

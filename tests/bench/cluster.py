@@ -15,6 +15,7 @@ from typing import Any
 from processes import stop_process_groups
 
 FORMING_SECONDS = 30
+LINKS = 4  # on each of two nodes
 
 NCCL_ENVIRONMENT = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
 MPI_ENVIRONMENT = {
@@ -38,9 +39,15 @@ class Cluster:
     nodes: int
     host_threads: int  # of each daemon; 0 shares out what one daemon would take
     gpu: str | None = None  # the UUID of the card on which every daemon has a worker
+    links: int = 0  # of each node; 0 takes $COLLD_BENCH_LINKS or the default
 
     def threads(self) -> int:
         return self.host_threads or max(1, len(os.sched_getaffinity(0)) * 3 // 4 // self.nodes)
+
+    def links_per_node(self) -> int:
+        # Larger clusters only count control messages, of which further links carry none.
+        default = LINKS if self.nodes == 2 else 1
+        return self.links or int(os.environ.get("COLLD_BENCH_LINKS", default))
 
     def configuration(self, node: str) -> dict[str, Any]:
         # NCCL accepts several ranks on a card if it takes them for different hosts.
@@ -96,7 +103,8 @@ class Cluster:
                     config.write_text(json.dumps(self.configuration(node)))
                     options = [f"--socket={socket}", f"--node={node}", f"--config={config}"]
                     start([str(self.bin / "colld"), *options])
-                    mpirun += ["-n", "1", str(self.bin / "colld-link"), f"--socket={socket}", ":"]
+                    link = [str(self.bin / "colld-link"), f"--socket={socket}"]
+                    mpirun += ["-n", str(self.links_per_node()), *link, ":"]
                 wait_until_all("start", lambda socket: self.ask(socket, "status"))
                 start(mpirun[:-1])
                 wait_until_all("join", self.has_joined)
