@@ -11,7 +11,8 @@ target_link_libraries(plan PUBLIC protocol)
 add_library(service STATIC
   events.c reserve.c user.c
   cluster/ballot.c cluster/catalogue.c cluster/cluster.c cluster/joint.c cluster/ledger.c
-  cluster/places.c cluster/proxy.c cluster/relay.c cluster/reunion.c cluster/span.c
+  cluster/places.c cluster/proxy.c cluster/refrain.c cluster/relay.c cluster/reunion.c
+  cluster/span.c
   groups/epoch.c groups/group.c groups/holder.c groups/member.c groups/request.c groups/value.c
   groups/activity.c groups/world.c
   operations/agreement.c operations/collect.c operations/dense.c operations/description.c

@@ -1,12 +1,14 @@
 #include "daemon/cluster/cluster.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <unistd.h>
 #include <utlist.h>
 
 #include "daemon/cluster/ballot.h"
 #include "daemon/cluster/joint.h"
 #include "daemon/cluster/ledger.h"
+#include "daemon/cluster/refrain.h"
 #include "daemon/cluster/relay.h"
 #include "daemon/cluster/reunion.h"
 #include "daemon/events.h"
@@ -90,10 +92,23 @@ void cluster_give_up(const char *reason) {
     lose_node(cluster.self, reason);
 }
 
-static void queue(json_t *to, const char *type, json_t *message, uint64_t by_ns) {
-    json_t *envelope =
-        json_pack("{ss so so*}", "type", type, "at", json_uint(ledger_position()), "to", to);
-    if (json_object_update_new(message, envelope) < 0) {
+static bool queue_address(const node_set *to, enum link_kind kind) {
+    char line[MAX_NODES * sizeof(" 65535")], *end = line;
+
+    *end++ = (char)kind;
+    if (to)
+        FOR_EACH_NODE(node, to)
+            if (node != cluster.self)
+                end += sprintf(end, " %u", node);
+    *end++ = '\n';
+    return channel_queue_text(&channel, line, (size_t)(end - line));
+}
+
+static void queue(const node_set *to, const char *type, json_t *message, uint64_t by_ns) {
+    if (json_object_set_new(message, "type", json_string(type)) < 0 ||
+        json_object_set_new(message, "at", json_uint(ledger_position())) < 0 ||
+        json_object_set_new(message, "from", json_uint(cluster.self)) < 0 ||
+        !queue_address(to, strcmp(type, "heartbeat") == 0 ? LINK_HEARTBEAT : LINK_WORK)) {
         json_decref(message);
         cluster_give_up("it has run out of memory");
     } else if (!channel_queue(&channel, message, NULL, 0)) {
@@ -104,17 +119,11 @@ static void queue(json_t *to, const char *type, json_t *message, uint64_t by_ns)
 
 /* Returns the number of nodes that it goes to. */
 static uint32_t send_by(const node_set *to, const char *type, json_t *message, uint64_t by_ns) {
-    json_t *list = to ? json_array() : NULL;
-    if (to)
-        FOR_EACH_NODE(node, to)
-            if (node != cluster.self)
-                json_array_append_new(list, json_integer(node));
-    uint32_t n = to ? (uint32_t)json_array_size(list) : cluster.n_nodes - 1;
+    uint32_t n = to ? rank_set_size(to) - rank_set_has(to, cluster.self) : cluster.n_nodes - 1;
     if (n && channel.fd >= 0) {
-        queue(list, type, message, by_ns);
+        queue(to, type, message, by_ns);
         return n;
     }
-    json_decref(list);
     json_decref(message);
     return 0;
 }
@@ -369,6 +378,7 @@ bool cluster_attach(json_t *nodes, uint32_t self, struct fd_list *fds, struct er
     cluster = (struct cluster){CLUSTER_FORMING, n_nodes, self, json_incref(nodes)};
     memset(missed_heartbeats, 0, sizeof(missed_heartbeats));
     letters_tried_at = 0;
+    refrains_forget();
     ledger_suspend();
     reunion_begin();
     return true;

@@ -2,6 +2,7 @@
 
 #include <utlist.h>
 
+#include "daemon/cluster/refrain.h"
 #include "daemon/groups/epoch.h"
 
 static json_t *identify(const struct request *request) {
@@ -10,19 +11,21 @@ static json_t *identify(const struct request *request) {
                      json_uint(request->serial));
 }
 
-static json_t *describe(const struct request *request, bool is_admitted) {
+static json_t *describe(const struct request *request, bool is_admitted, const node_set *audience) {
+    const struct operation *operation = request->operation;
     unsigned on_gpu = 0, unaligned = 0;
 
     for (enum role role = 0; role < N_ROLES; role++) {
         const struct port *port = &request->ports[role];
         on_gpu |= (unsigned)(port->buffer && port->buffer->gpu != NO_GPU) << role;
-        unaligned |= (unsigned)(port->offset % operation_element_size(request->operation, role) > 0)
-                     << role;
+        unaligned |= (unsigned)(port->offset % operation_element_size(operation, role) > 0) << role;
     }
-    return json_pack("{so ss sO si si si sb}", "request", identify(request), "method",
-                     methods[request->operation->method].name, "params", request->description->json,
-                     "gpu", request->gpu, "on_gpu", on_gpu, "unaligned", unaligned, "admitted",
-                     is_admitted);
+    json_t *message = json_pack("{so ss si si si sb}", "request", identify(request), "method",
+                                methods[operation->method].name, "gpu", request->gpu, "on_gpu",
+                                on_gpu, "unaligned", unaligned, "admitted", is_admitted);
+    /* Lists of counts are too long to keep outside any quota. */
+    bool has_lists = operation->send_starts || operation->recv_starts;
+    return refrain_add(message, request->description->json, has_lists ? NULL : audience);
 }
 
 /* Until the node's last rank has come, the others have nothing to do with a collective. */
@@ -55,7 +58,7 @@ void proxy_announce(struct request *request, bool is_admitted) {
     (is_admitted && is_urgent(request) ? cluster_send : cluster_send_lazily)(
         audience, was_announced ? "admit" : "request",
         was_announced ? json_pack("{so}", "request", identify(request))
-                      : describe(request, is_admitted));
+                      : describe(request, is_admitted, audience));
 }
 
 struct newcomer {
@@ -70,7 +73,7 @@ static void tell_newcomer(const struct request *request, void *context) {
                        : newcomer->is_first_of_node;
     if (is_news && request->is_announced)
         cluster_send_to(newcomer->member->node, "request",
-                        describe(request, request->state != REQUEST_PENDING));
+                        describe(request, request->state != REQUEST_PENDING, NULL));
 }
 
 void proxy_catch_up(const struct member *newcomer, bool is_first_of_node) {
@@ -90,12 +93,13 @@ static struct member *member_of(uint32_t from, const json_t *identity) {
 
 void on_request_message(uint32_t from, json_t *message) {
     json_t *identity = json_object_get(message, "request");
+    json_t *params = refrain_read(from, message);
     struct member *member = member_of(from, identity);
-    if (!member)
+    if (!params || !member)
         return;
 
-    struct description *description = description_for_member(
-        member, json_member_string(message, "method"), json_object_get(message, "params"));
+    struct description *description =
+        description_for_member(member, json_member_string(message, "method"), params);
     struct request *request = description && !description->error ? malloc(sizeof(*request)) : NULL;
     if (!request) {
         struct error error;

@@ -1,9 +1,11 @@
 /* What colld shares with its colld-link, which trust each other.
  *
- * Control messages are JSON lines on a socket of their own. colld names the nodes that a line is
- * for in `to`, or leaves that out for all others; they get it with `from` in its place, in the
- * order sent. Data lies in this memory, in batches. Any two nodes post the batches that both take
- * part in in the same order, and always both or neither. */
+ * Control messages are JSON objects, one a line, on a socket of their own. They arrive as they are
+ * and in the order sent. colld puts a line with the address before each, which spares the link
+ * parsing them: a kind, and then the nodes, each after a space, or none for all others.
+ *
+ * Data lies in this memory, in batches. Any two nodes post the batches that both take part in in
+ * the same order, and always both or neither. */
 #pragma once
 
 #include <stdalign.h>
@@ -13,6 +15,11 @@
 
 #define LINK_BATCHES 8
 #define LINK_BATCH_BYTES (2 * MiB)
+
+enum link_kind {
+    LINK_WORK = 'w',
+    LINK_HEARTBEAT = 'h' /* after which a link need not stay awake */
+};
 
 enum link_state {
     LINK_RUNNING,

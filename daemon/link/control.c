@@ -1,12 +1,15 @@
 #include "daemon/link/control.h"
 
+#include <errno.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <utlist.h>
 
 #include "daemon/link/link.h"
 
 /* Either direction leaves the other its turn, and a message stays far below what MPI can count. */
-#define MOST_READS_AT_ONCE 64
+#define MOST_BYTES_AT_ONCE (256 * KiB)
 #define MOST_MESSAGES_AT_ONCE 64
 
 /* Receiving with any tag keeps both kinds in one order. */
@@ -26,6 +29,9 @@ struct message {
 
 static struct message **draft_for; /* by node */
 static struct message *drafts, *sending, *receiving;
+
+/* What colld has written and this link has not passed on, and the last address among the rest. */
+static struct message unread, address;
 
 /* By node: whether its next message must wait for one that is still arriving. */
 static bool *is_held_up;
@@ -63,34 +69,40 @@ void control_start(void) {
     is_held_up = link_require(calloc((size_t)this_link.n_nodes, sizeof(*is_held_up)));
 }
 
-static void draft(json_int_t node, int tag, const char *text, size_t length) {
+static void draft(long node, int tag, const char *line, size_t size) {
     if (node < 0 || node >= this_link.n_nodes)
-        link_fail("node \"%s\" has a line for node %lld of %d", this_link.name, node,
+        link_fail("node \"%s\" has a line for node %ld of %d", this_link.name, node,
                   this_link.n_nodes);
     if (!draft_for[node])
         draft_for[node] = message_new(&drafts, (int)node, tag);
     if (tag == TAG_WORK)
         draft_for[node]->tag = tag;
-    char *end = mempcpy(message_extend(draft_for[node], length + 1), text, length);
-    *end = '\n';
+    memcpy(message_extend(draft_for[node], size), line, size);
 }
 
-static void address(json_t *line) {
-    const char *type = json_string_value(json_object_get(line, "type"));
-    int tag = type && strcmp(type, "heartbeat") == 0 ? TAG_HEARTBEATS : TAG_WORK;
-    json_auto_t *to = json_incref(json_object_get(line, "to"));
-    json_t *node;
-    size_t i;
-
-    json_object_del(line, "to");
-    json_object_set_new(line, "from", link_require(json_integer(this_link.node)));
-    AUTO_FREE char *text = link_require(json_dumps(line, JSON_COMPACT));
-    size_t length = strlen(text);
-    json_array_foreach(to, i, node)
-        draft(json_is_integer(node) ? json_integer_value(node) : -1, tag, text, length);
-    for (int other = 0; !to && other < this_link.n_nodes; other++)
+static void draft_for_all(int tag, const char *line, size_t size) {
+    for (int other = 0; other < this_link.n_nodes; other++)
         if (other != this_link.node)
-            draft(other, tag, text, length);
+            draft(other, tag, line, size);
+}
+
+/* The line has its newline. */
+static void take_line(const char *line, size_t size) {
+    if (*line == LINK_WORK || *line == LINK_HEARTBEAT) {
+        address.size = 0;
+        memcpy(message_extend(&address, size), line, size);
+        address.text[size - 1] = '\0';
+    } else if (*line == '{' && address.size) {
+        int tag = *address.text == LINK_WORK ? TAG_WORK : TAG_HEARTBEATS;
+        char *next = address.text + 1;
+        if (!*next)
+            draft_for_all(tag, line, size);
+        while (*next == ' ')
+            draft(strtol(next + 1, &next, 10), tag, line, size);
+        address.size = 0;
+    } else if (*line != '\n') {
+        link_fail("cannot pass on a line of node \"%s\": it has no address", this_link.name);
+    }
 }
 
 static bool send_drafts(void) {
@@ -112,16 +124,20 @@ static bool send_drafts(void) {
 }
 
 static void read_lines(void) {
-    struct line line;
+    size_t n_old = unread.size; /* which hold no newline */
+    char *room = message_extend(&unread, MOST_BYTES_AT_ONCE), *line = unread.text;
+    ssize_t n_new = recv(this_link.daemon.fd, room, MOST_BYTES_AT_ONCE, MSG_DONTWAIT);
 
-    for (int n = 0; n < MOST_READS_AT_ONCE && channel_receive(&this_link.daemon); n++)
-        while (channel_take(&this_link.daemon, &line)) {
-            if (!json_is_object(line.json))
-                link_fail("cannot pass on a line of node \"%s\": %s", this_link.name,
-                          line.json ? "it is not an object" : line.error.message);
-            address(line.json);
-            line_clear(&line);
-        }
+    if (n_new == 0 || (n_new < 0 && errno != EAGAIN && errno != EINTR))
+        this_link.daemon.ended = true;
+    unread.size = n_old + (size_t)MAX(n_new, 0);
+    char *end = unread.text + unread.size;
+    for (char *newline; (newline = memchr(room, '\n', (size_t)(end - room)));
+         line = room = newline + 1)
+        take_line(line, (size_t)(newline + 1 - line));
+    unread.size = (size_t)(end - line);
+    if (line != unread.text)
+        memmove(unread.text, line, unread.size);
 }
 
 static void forget_sent(void) {
@@ -187,9 +203,11 @@ bool control_is_busy(void) {
 }
 
 void control_announce_loss(const char *reason) {
-    json_t *line =
-        json_pack("{ss si ss}", "type", "lost", "node", this_link.node, "reason", reason);
-    address(link_require(line));
+    char line[256];
+    int size = snprintf(line, sizeof(line), "{\"type\":\"lost\",\"from\":%d,\"reason\":\"%s\"}\n",
+                        this_link.node, reason);
+
+    draft_for_all(TAG_WORK, line, (size_t)size);
     send_drafts();
-    channel_queue(&this_link.daemon, line, NULL, 0);
+    channel_queue_text(&this_link.daemon, line, (size_t)size);
 }
