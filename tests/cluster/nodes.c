@@ -15,6 +15,15 @@ int setup_empty(void **state) {
     return fixture_setup_nodes(0);
 }
 
+int setup_lanes(void **state) {
+    if (setup_empty(state) < 0)
+        return -1;
+    add_nodes(N_NODES, HOST_ONLY_CONFIG);
+    cluster.links = "343";
+    form();
+    return 0;
+}
+
 void add_nodes(int n_nodes, const char *config) {
     while (cluster.n_nodes < n_nodes)
         assert_true(cluster_add(&cluster, config));

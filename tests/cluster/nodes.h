@@ -13,6 +13,10 @@ enum {
 int setup_joined(void **state);
 int setup_empty(void **state);
 
+/* Starts joined by three lanes. The second node has a fourth link, which has no part. */
+#define LANES_CASE(name) cmocka_unit_test_setup_teardown(name, setup_lanes, fixture_teardown)
+int setup_lanes(void **state);
+
 #define run_cluster_cases(name, cases) \
     (cluster_is_possible() ? cmocka_run_group_tests_name(name, cases, NULL, NULL) : EXIT_SKIPPED)
 

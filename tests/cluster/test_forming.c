@@ -80,6 +80,16 @@ static void two_nodes_of_one_name_are_refused_and_both_are_named(void **state) {
     assert_all_pair(&local, 1);
 }
 
+static void several_links_do_not_make_one_node_of_two_namesakes(void **state) {
+    add_nodes(2, HOST_ONLY_CONFIG);
+    rename_node(1, "node0");
+    cluster.links = "32";
+    const char *output = refusal_of(&cluster);
+    assert_contains(output, "two nodes are named \"node0\"");
+    assert_contains(output, "rank 0");
+    assert_contains(output, "rank 3");
+}
+
 /* Answers one request on the node's socket, as a colld of another release would. */
 static void *pretend_to_be_older(void *listener) {
     const char *reply = "{\"jsonrpc\": \"2.0\", \"id\": 1, \"result\": {\"node\": \"older\","
@@ -161,7 +171,8 @@ static void a_group_is_closed_to_other_users_on_other_nodes_too(void **state) {
     assert_waits_for(waiting, "[1]");
 }
 
-static int64_t cpu_time_us(pid_t pid) {
+static int64_t link_time_us(int node, int lane) {
+    pid_t pid = cluster_link(&cluster, node, lane);
     clockid_t clock;
     struct timespec time;
     assert_true(pid > 0);
@@ -170,7 +181,14 @@ static int64_t cpu_time_us(pid_t pid) {
     return time.tv_sec * 1000000 + time.tv_nsec / 1000;
 }
 
-static void an_idle_link_sleeps_and_the_cluster_lasts(void **state) {
+static int64_t links_time_us(int node) {
+    int64_t sum = 0;
+    for (int lane = 0; lane < cluster.links[node] - '0'; lane++)
+        sum += link_time_us(node, lane);
+    return sum;
+}
+
+static void idle_links_sleep_and_the_cluster_lasts(void **state) {
     enum {
         IDLE_MS = 6000,       /* longer than it takes to give a node up */
         TOLERATED_PERCENT = 3 /* the promise is 1 */
@@ -178,11 +196,10 @@ static void an_idle_link_sleeps_and_the_cluster_lasts(void **state) {
     struct member *members[N_NODES];
     join_across(members, "g");
     assert_all_pair(members, N_NODES);
-    pid_t link = cluster_link(&cluster, 0);
-    int64_t before = cpu_time_us(link);
+    int64_t before = links_time_us(1);
     sleep_ms(IDLE_MS);
-    double percent = (double)(cpu_time_us(link) - before) / (10.0 * IDLE_MS);
-    print_message("             the link used %.2f %% of a core\n", percent);
+    double percent = (double)(links_time_us(1) - before) / (10.0 * IDLE_MS);
+    print_message("             a node's links used %.2f %% of a core\n", percent);
     assert_true(percent < TOLERATED_PERCENT);
     assert_all_pair(members, N_NODES);
 }
@@ -251,12 +268,13 @@ int main(void) {
         EMPTY_CASE(a_lone_node_lists_itself_and_has_a_world),
         EMPTY_CASE(every_node_lists_all_in_the_order_of_mpirun),
         EMPTY_CASE(two_nodes_of_one_name_are_refused_and_both_are_named),
+        EMPTY_CASE(several_links_do_not_make_one_node_of_two_namesakes),
         EMPTY_CASE(another_version_is_refused_and_both_are_named),
         EMPTY_CASE(a_link_without_a_daemon_names_the_socket_and_the_others_stay_alone),
         CLUSTER_CASE(a_second_link_is_refused_and_disturbs_nothing),
         EMPTY_CASE(another_user_may_not_attach_as_a_link),
         CLUSTER_CASE(a_group_is_closed_to_other_users_on_other_nodes_too),
-        CLUSTER_CASE(an_idle_link_sleeps_and_the_cluster_lasts),
+        LANES_CASE(idle_links_sleep_and_the_cluster_lasts),
         CLUSTER_CASE(world_has_a_seat_on_each_node),
         CLUSTER_CASE(world_can_be_neither_destroyed_nor_created),
         EMPTY_CASE(world_is_replaced_when_other_nodes_join),

@@ -9,11 +9,19 @@ static void send_signal(pid_t pid, int number) {
 }
 
 static void kill_link(int node) {
-    send_signal(cluster_link(&cluster, node), SIGKILL);
+    send_signal(cluster_link(&cluster, node, 0), SIGKILL);
 }
 
 static void stop_link(int node) {
-    send_signal(cluster_link(&cluster, node), SIGSTOP);
+    send_signal(cluster_link(&cluster, node, 0), SIGSTOP);
+}
+
+static void kill_last_lane(int node) {
+    send_signal(cluster_link(&cluster, node, 2), SIGKILL);
+}
+
+static void stop_last_lane(int node) {
+    send_signal(cluster_link(&cluster, node, 2), SIGSTOP);
 }
 
 static void kill_mpirun(int node) {
@@ -47,6 +55,14 @@ static void a_link_is_killed(void **state) {
 
 static void a_link_is_stopped(void **state) {
     assert_cluster_outlives(&(struct loss){2, stop_link});
+}
+
+static void a_further_link_is_killed(void **state) {
+    assert_cluster_outlives(&(struct loss){1, kill_last_lane, .is_anonymous = true});
+}
+
+static void a_further_link_is_stopped(void **state) {
+    assert_cluster_outlives(&(struct loss){2, stop_last_lane});
 }
 
 static void mpirun_is_killed(void **state) {
@@ -122,10 +138,12 @@ int main(void) {
         CLUSTER_CASE(a_client_s_death_amid_a_transfer_spares_the_cluster),
         CLUSTER_CASE(a_link_is_killed),
         CLUSTER_CASE(a_link_is_stopped),
+        LANES_CASE(a_further_link_is_killed),
+        LANES_CASE(a_further_link_is_stopped),
         CLUSTER_CASE(mpirun_is_killed),
         CLUSTER_CASE(mpirun_is_interrupted),
         CLUSTER_CASE(the_first_daemon_is_killed),
-        CLUSTER_CASE(the_last_daemon_is_killed),
+        LANES_CASE(the_last_daemon_is_killed),
         CLUSTER_CASE(a_daemon_is_terminated),
         CLUSTER_CASE(a_daemon_is_stopped),
     };

@@ -169,11 +169,11 @@ static void a_ring_of_pairs_may_run_far_ahead(void **state) {
 
 int main(void) {
     const struct CMUnitTest cases[] = {
-        CLUSTER_CASE(only_one_copy_for_each_node_crosses),
+        LANES_CASE(only_one_copy_for_each_node_crosses),
         CLUSTER_CASE(a_node_without_a_rank_takes_no_part),
         CLUSTER_CASE(a_node_whose_rank_has_left_takes_no_part),
         CLUSTER_CASE(a_group_on_one_node_needs_no_network),
-        CLUSTER_CASE(groups_that_overlap_may_submit_in_any_order),
+        LANES_CASE(groups_that_overlap_may_submit_in_any_order),
         CLUSTER_CASE(a_ring_of_pairs_may_run_far_ahead),
     };
     return run_cluster_cases("traffic", cases);

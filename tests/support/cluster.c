@@ -48,6 +48,7 @@ static _Noreturn void become_mpirun(const struct cluster *cluster, int output) {
     const char *arguments[5 + 8 * MAX_TEST_NODES] = {"mpirun", "--bind-to", "none",
                                                      "--oversubscribe"};
     const char **next = arguments + 4, *link = program_path("colld-link");
+    char counts[MAX_TEST_NODES][2] = {0};
     for (int i = 0; i < cluster->n_nodes; i++) {
         if (i > 0)
             *next++ = ":";
@@ -55,7 +56,8 @@ static _Noreturn void become_mpirun(const struct cluster *cluster, int output) {
             *next++ = "--host";
             *next++ = cluster->hosts[i];
         }
-        const char *context[] = {"-n", "1", link, "--socket", cluster->nodes[i]->socket};
+        counts[i][0] = *(cluster->links ? cluster->links + i : "1");
+        const char *context[] = {"-n", counts[i], link, "--socket", cluster->nodes[i]->socket};
         next = mempcpy(next, context, sizeof context);
     }
     for (size_t i = 0; i < ARRAY_LENGTH(mpi_settings); i++)
@@ -139,19 +141,28 @@ bool cluster_form(struct cluster *cluster) {
     return await_state(cluster, "joined");
 }
 
-/* The socket is the last argument, and the arguments end in NUL. */
-static bool serves(pid_t pid, const char *socket) {
-    char path[64], command[1024];
-    snprintf(path, sizeof path, "/proc/%d/cmdline", pid);
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    ssize_t size = read(fd, command, sizeof command);
-    close(fd);
-    return size > 0 && memmem(command, size, socket, strlen(socket) + 1);
+/* mpirun may start its processes in any order. */
+static int rank_of(pid_t pid) {
+    static const char name[] = "OMPI_COMM_WORLD_RANK=";
+    AUTO_FREE char *entry = NULL;
+    char path[64];
+    size_t capacity = 0;
+    int rank = -1;
+    snprintf(path, sizeof path, "/proc/%d/environ", pid);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return -1;
+    while (getdelim(&entry, &capacity, '\0', file) > 0)
+        if (strncmp(entry, name, strlen(name)) == 0)
+            rank = (int)strtol(entry + strlen(name), NULL, 10);
+    fclose(file);
+    return rank;
 }
 
-pid_t cluster_link(const struct cluster *cluster, int node) {
+pid_t cluster_link(const struct cluster *cluster, int node, int lane) {
+    int rank = lane;
+    for (int i = 0; i < node; i++)
+        rank += cluster->links ? cluster->links[i] - '0' : 1;
     char path[64], children[256] = "";
     snprintf(path, sizeof path, "/proc/%d/task/%d/children", cluster->mpirun, cluster->mpirun);
     FILE *file = fopen(path, "re");
@@ -160,7 +171,7 @@ pid_t cluster_link(const struct cluster *cluster, int node) {
     char *next = fgets(children, sizeof children, file);
     fclose(file);
     for (pid_t pid; next && (pid = (pid_t)strtol(next, &next, 10)) > 0;)
-        if (serves(pid, cluster->nodes[node]->socket))
+        if (rank_of(pid) == rank)
             return pid;
     return 0;
 }

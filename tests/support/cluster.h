@@ -17,6 +17,7 @@ struct cluster {
     pid_t mpirun; /* 0 while it does not run */
     /* Where mpirun starts each link. Without them it starts all by itself, on the loopback. */
     const char *hosts[MAX_TEST_NODES];
+    const char *links; /* how many each node has, as one digit for each; NULL for one */
 };
 
 /* Whether this build has colld-link. */
@@ -25,14 +26,14 @@ bool cluster_is_possible(void);
 /* Starts one more daemon, as daemon_start() does. */
 bool cluster_add(struct cluster *cluster, const char *config);
 
-/* Runs mpirun with a link for each node. What it prints goes to output, or with -1 to stderr. */
+/* Runs mpirun with the links of each node. What it prints goes to output, or with -1 to stderr. */
 void cluster_launch(struct cluster *cluster, int output);
 
 /* Relaunches the daemons that have died, runs mpirun, and returns once every node has joined. */
 bool cluster_form(struct cluster *cluster);
 
-/* The process of that node's link, or 0. */
-pid_t cluster_link(const struct cluster *cluster, int node);
+/* The process of that node's link, counted from 0 for its first; or 0. */
+pid_t cluster_link(const struct cluster *cluster, int node, int lane);
 
 /* Returns mpirun's wait status once it has ended by itself, or -1. */
 int cluster_await_mpirun(struct cluster *cluster, int timeout_ms);

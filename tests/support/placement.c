@@ -8,7 +8,7 @@
 
 const struct placement placements[] = {
     {"host"},
-    {"host-interleaved", false, {"0", "1", "2"}, "01201201", .takes_slow = true},
+    {"host-interleaved", false, {"0", "1", "2"}, "01201201", .takes_slow = true, .links = "343"},
     {"host-blocked", false, {"0", "1", "2"}, "00111222"},
     {"host-uneven", false, {"0", "1", "2"}, "21110111"},
     {"gpu", true},
@@ -86,5 +86,6 @@ bool placement_start(const struct placement *placement, int n_workers, struct cl
     for (int i = 0; i < MAX_TEST_NODES && placement->nodes[i]; i++)
         if (!add_node(cluster, placement->nodes[i], strlen(placement->nodes[i])))
             return false;
+    cluster->links = placement->links;
     return cluster_form(cluster);
 }

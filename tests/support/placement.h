@@ -12,6 +12,7 @@ struct placement {
     const char *nodes[MAX_TEST_NODES]; /* the places of each */
     const char *processes;             /* the place of each; on GPUs, "a" comes first */
     bool takes_slow;
+    const char *links; /* as in struct cluster */
 };
 
 extern const struct placement placements[]; /* ends with one that has no name */
