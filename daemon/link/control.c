@@ -208,6 +208,5 @@ void control_announce_loss(const char *reason) {
                         this_link.node, reason);
 
     draft_for_all(TAG_WORK, line, (size_t)size);
-    send_drafts();
     channel_queue_text(&this_link.daemon, line, (size_t)size);
 }

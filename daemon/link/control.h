@@ -12,5 +12,5 @@ bool control_poll(void);
 /* Whether a message is part of the way, and so needs further polls. */
 bool control_is_busy(void);
 
-/* Tells every daemon that this node is lost. The reason is short and needs no escaping. */
+/* Tells every daemon, at the next poll, that this node is lost. The reason needs no escaping. */
 void control_announce_loss(const char *reason);
