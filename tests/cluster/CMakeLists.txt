@@ -1,7 +1,7 @@
 add_library(cluster_fixture STATIC loss.c nodes.c)
 target_link_libraries(cluster_fixture PUBLIC service_fixture)
 
-foreach(suite forming groups lanes losses reforming traffic)
+foreach(suite forming groups lanes losses reforming repeats traffic)
   add_suite(cluster_${suite} test_${suite}.c)
   target_link_libraries(cluster_${suite} PRIVATE cluster_fixture)
 endforeach()
