@@ -4,12 +4,14 @@
 set -uo pipefail
 
 form_seconds=${COLLD_FORM_SECONDS:-60}
+links=${COLLD_LINKS:-4}
 grace_seconds=3
 longest_pause=30
 
 usage() {
-    echo "Usage: ${0##*/} MPIRUN_ARGUMENT..."
+    echo "Usage: ${0##*/} [--links N] MPIRUN_ARGUMENT..."
     echo "Runs mpirun, and again whenever this node's colld is no longer joined to a cluster."
+    echo "Each host gets N links (\$COLLD_LINKS, or 4), unless the arguments place the processes."
     echo
     echo "  ${0##*/} -H a,b,c --bind-to none colld-link"
 }
@@ -50,10 +52,23 @@ await_cluster() {
     return 1
 }
 
+places_processes() {
+    local argument
+    for argument; do
+        [[ $argument =~ ^--?(n|np|c|N|npernode|pernode|map-by|rankfile|rf|app)(=|$) ]] && return
+    done
+    return 1
+}
+
 case ${1-} in
 --help) usage && exit ;;
-"") usage >&2 && exit 2 ;;
+--links=*) links=${1#*=} && shift ;;
+--links) links=${2-} && shift $(($# < 2 ? 1 : 2)) ;;
 esac
+(($# > 0)) || { usage >&2 && exit 2; }
+[[ $links =~ ^[1-9][0-9]*$ ]] || { say "\"$links\" is not a number of links" && exit 2; }
+# A host that is named without slots has only one.
+places_processes "$@" || set -- --map-by "ppr:$links:node:oversubscribe" "$@"
 PATH=$(dirname "$(realpath "$0")"):$PATH
 for program in mpirun collctl; do
     command -v "$program" >/dev/null || { say "$program is not installed" && exit 1; }

@@ -6,7 +6,7 @@ colld-cluster - keep a cluster's links running
 
 # SYNOPSIS
 
-*colld-cluster* _MPIRUN_ARGUMENT_...
+*colld-cluster* [*--links* _N_] _MPIRUN_ARGUMENT_...
 
 # DESCRIPTION
 
@@ -18,7 +18,18 @@ again. Failed attempts are repeated after 2 to 30 seconds.
 *colld-cluster.service* runs it as the user *colld* for the hosts in
 _/etc/colld/hosts_. That user must reach the other nodes by SSH.
 
+# OPTIONS
+
+*--links* _N_
+	The links to start on each host, whatever its slots. It must come first, and
+	has no effect if the other arguments place the processes, as *-n* and
+	*--map-by* do.
+
 # ENVIRONMENT
+
+COLLD_LINKS
+	The default of *--links*, which is otherwise 4. The service reads it from
+	_/etc/default/colld_.
 
 COLLD_SOCKET
 	The daemon to ask.
