@@ -10,8 +10,14 @@ endif()
 
 if(COLLD_HAVE_GPU)
   add_executable(peer-nccl peer_nccl.c)
-  target_link_libraries(peer-nccl PRIVATE bench_peer nccl)
+  target_link_libraries(peer-nccl PRIVATE bench_peer nccl Threads::Threads)
+  add_executable(gpu-footprint gpu_footprint.c)
+  target_link_libraries(gpu-footprint PRIVATE bench_method)
 endif()
+
+add_executable(peer-socket peer_socket.c)
+target_link_libraries(peer-socket PRIVATE bench_peer)
+add_library(allocation_count MODULE allocation_count.c)
 
 add_test(NAME collctl COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/test-collctl.sh
                               ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})

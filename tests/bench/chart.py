@@ -23,7 +23,8 @@ def first_table(lines: Iterator[str]) -> list[Row]:
 
 
 def best_time(row: Row, library: str) -> int:
-    return min(int(row[name].replace(",", "")) for name in row if name.startswith(library))
+    cells = [row[name].replace(",", "") for name in row if name.startswith(library)]
+    return round(min(float(cell) for cell in cells if cell[:1].isdigit()))
 
 
 def draw(rows: list[Row]) -> Iterator[str]:
@@ -43,7 +44,7 @@ def draw(rows: list[Row]) -> Iterator[str]:
         for place, (library, colour) in enumerate(COLOURS.items()):
             time = best_time(row, library)
             y = top + place * BAR
-            width = round(DECADE * math.log10(time / SHORTEST))
+            width = max(1, round(DECADE * math.log10(time / SHORTEST)))
             yield f'<rect x="{LEFT}" y="{y}" width="{width}" height="{BAR - 1}" fill="{colour}"/>'
             yield f'<text x="{LEFT + width + 4}" y="{y + BAR - 2}">{library} {time:,}</text>'
     yield "</svg>"

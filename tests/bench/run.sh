@@ -5,13 +5,4 @@
 set -euo pipefail
 
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-# shellcheck source=libclient/examples/private-daemon.sh
-source "$here/../../libclient/examples/private-daemon.sh"
-bin=${BUILD_DIR:-$here/../../build}/bin
-
-start_private_daemon "$bin"
-python3 -B "$here/compare.py" --bin "$bin" "$@" &
-comparison=$!
-# Interrupted, it still prints what it has measured.
-trap 'kill "$comparison" && wait "$comparison"; exit 1' INT TERM
-wait "$comparison"
+exec python3 -B "$here/compare.py" --build "${BUILD_DIR:-$here/../../build}" "$@"

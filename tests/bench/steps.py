@@ -1,4 +1,4 @@
-"""Running one contender's program, and collecting whatever it measured before it ended."""
+"""Running the contenders' programs, and keeping whatever they measured before they ended."""
 
 import contextlib
 import json
@@ -7,47 +7,22 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
-from cluster import Cluster, ClusterError
+import mps
+from cases import Case, Figure, Outcome
+from cluster import ClusterError
+from contenders import Command, Contender
 from processes import stop_process_groups
+from sites import Stage
 
+Entry = tuple[Contender, Case]
 
-@dataclass(frozen=True)
-class Case:
-    section: str
-    operation: str
-    memory: str
-    ranks: int
-    size: int
-    nodes: int = 1
-
-
-@dataclass
-class Contender:
-    """A column of the table."""
-
-    name: str
-    settings: str = ""
-    version: str = ""
-    entered: set[Case] = field(default_factory=set)
-    attempted: set[Case] = field(default_factory=set)
-    wrong: set[Case] = field(default_factory=set)
-    best_us: dict[Case, float] = field(default_factory=dict)
-    missing: str = ""  # why it was not run
-
-
-@dataclass
-class Step:
-    contender: Contender
-    cases: list[Case]
-    command: list[str]
-    environment: dict[str, str] = field(default_factory=dict)
-    missing: str = ""  # what keeps it from running
-    launches: int = 1  # of a set of ranks; the time limit is for each
-    cluster: Cluster | None = None  # that collctl needs in place of the private daemon
+# Start-up needs fresh processes, and a slow peer is most likely to be cut off in the last two.
+POSITIONS = {"startup": -1, "replacement": 1, "bundle": 2}
+ATTEMPTS = 2  # each further one starts behind the case that failed
 
 
 def json_objects(output: str) -> Iterator[dict[str, Any]]:
@@ -57,65 +32,126 @@ def json_objects(output: str) -> Iterator[dict[str, Any]]:
             yield json.JSONDecoder().raw_decode("{" + text)[0]
 
 
-def record(step: Step, output: str) -> None:
-    contender = step.contender
-    cases = {(case.operation, case.ranks, case.size): case for case in step.cases}
-    for report in json_objects(output):
-        contender.version = report.get("version", contender.version)
-        for row in report.get("rows", [report]):
-            case = cases.get((row.get("operation"), report.get("ranks", 0), row.get("size")))
-            if case is None:
-                continue
-            if row["wrong"]:
-                contender.wrong.add(case)
-            else:
-                best = contender.best_us.get(case, row["time_us"])
-                contender.best_us[case] = min(best, row["time_us"])
+def watch(process: "subprocess.Popen[bytes]", output: Path, patience: float) -> str:
+    """Waits until the program ends, falls silent or holds its ranks. Returns what went wrong."""
+    length, deadline = 0, time.monotonic() + patience
+    while process.poll() is None:
+        time.sleep(0.02)
+        if output.stat().st_size > length:
+            text = output.read_bytes()
+            length, deadline = len(text), time.monotonic() + patience
+            if b'{"held": true}' in text:
+                return "failed"
+        if time.monotonic() > deadline:
+            return "timed out"
+    return "failed" if process.returncode else ""
 
 
-def run_program(step: Step, timeout: float, sockets: list[str]) -> bool:
-    """Returns whether the program ended well."""
-    start = time.monotonic()
-    with tempfile.TemporaryFile("w+", errors="replace") as output:
+def run_program(command: Command, patience: float) -> tuple[list[dict[str, Any]], str]:
+    """Returns the program's reports, and what went wrong."""
+    with tempfile.NamedTemporaryFile() as file:
+        output = Path(file.name)
+        mps.note_work(True)
         process = subprocess.Popen(
-            [*step.command, f"--sockets={','.join(sockets)}"] if sockets else step.command,
-            env=os.environ | step.environment,
+            command.words,
+            env=os.environ | command.environment,
             stdin=subprocess.DEVNULL,
-            stdout=output,
+            stdout=file,
             start_new_session=True,
         )
         try:
-            status = process.wait(timeout * step.launches)
-            outcome = f"exit status {status}" if status else "done"
-        except subprocess.TimeoutExpired:
-            outcome = "timed out"
+            trouble = watch(process, output, patience)
+            if not trouble:
+                mps.note_work(False)
         finally:
             stop_process_groups([process])
-            output.seek(0)
-            text = output.read()
-            record(step, text)
-
-    sections = ", ".join(sorted({case.section for case in step.cases}))
-    ranks = " and ".join(str(n) for n in sorted({case.ranks for case in step.cases}))
-    seconds = time.monotonic() - start
-    print(
-        f"{step.contender.name}: {sections}, {ranks} ranks: {outcome} after {seconds:.1f} s",
-        file=sys.stderr,
-    )
-    if outcome != "done":
-        print(text, file=sys.stderr)
-    return outcome == "done"
+        text = output.read_text(errors="replace")
+    if trouble:
+        print(
+            *(line for line in text.splitlines() if line[:1] not in "{} "),
+            sep="\n",
+            file=sys.stderr,
+        )
+    return list(json_objects(text)), trouble
 
 
-def run_step(step: Step, timeout: float) -> bool:
-    step.contender.attempted.update(step.cases)
-    if not step.cluster:
-        return run_program(step, timeout, [])
-    try:
-        with step.cluster.running() as sockets:
-            if not run_program(step, timeout, sockets):
-                raise ClusterError("the bench failed")
-    except ClusterError as error:
-        print(f"{step.contender.name}: {error}", file=sys.stderr)
-        return False
-    return True
+def numbered_rows(reports: list[dict[str, Any]]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """collctl reports all rows at the end, and its peers one at a time."""
+    for report in reports:
+        yield from enumerate(report.get("rows", []))
+        if "row" in report:
+            yield report["row"], report
+
+
+class Schedule:
+    """Measures each entry once, together with all others that can share its launch."""
+
+    def __init__(self, entries: Iterable[Entry], stage: Stage, timeout: float) -> None:
+        self.stage = stage
+        self.timeout = timeout
+        self.has_failed = False
+        self.outcomes = {(c, c.essence(case)): Outcome() for c, case in entries}
+        self.launches: dict[tuple[Contender, object], list[Case]] = {}
+        for contender, case in self.outcomes:
+            if not contender.missing(case):
+                self.launches.setdefault((contender, contender.launch_of(case)), []).append(case)
+
+    def outcome(self, contender: Contender, case: Case) -> Outcome:
+        return self.outcomes[contender, contender.essence(case)]
+
+    def measure(self, entries: list[Entry]) -> None:
+        # colld goes first, so that each site's daemons start once.
+        for contender, case in sorted(entries, key=lambda entry: entry[0].is_peer):
+            key = contender, contender.launch_of(contender.essence(case))
+            if cases := self.launches.pop(key, None):
+                cases.sort(key=lambda case: (POSITIONS.get(case.operation, 0), case.size))
+                self.launch(contender, cases)
+
+    def launch(self, contender: Contender, cases: list[Case]) -> None:
+        for case in cases:
+            self.outcome(contender, case).excuse = "failed"
+        try:
+            for _ in range(ATTEMPTS):
+                cases = self.attempt(contender, cases) if cases else []
+        except (ClusterError, mps.MpsError, OSError) as error:
+            print(f"{contender.title()}: {error}", file=sys.stderr)
+            self.has_failed = True
+
+    def attempt(self, contender: Contender, cases: list[Case]) -> list[Case]:
+        """Returns the cases that a failure has kept from being tried."""
+        site = cases[0].site
+        self.stage.set_mps(site.mps)
+        sockets = [] if contender.is_peer else self.stage.enter(site)
+        troubles = [self.run(contender, command) for command in contender.commands(cases, sockets)]
+        if not any(troubles):
+            return []
+        self.has_failed = True
+        # Under MPS a failure has ended the workers' contexts too.
+        if site.mps or not contender.is_peer:
+            self.stage.stop_daemons(after_failure=True)
+        left = [case for case in cases if not self.outcome(contender, case).figures]
+        if left:
+            self.outcome(contender, left[0]).excuse = next(filter(None, troubles))
+        return left[1:] if len(left) < len(cases) else []
+
+    def run(self, contender: Contender, command: Command) -> str:
+        start = time.monotonic()
+        reports, trouble = run_program(
+            command, min(contender.patience or self.timeout, self.timeout)
+        )
+        for report in reports:
+            contender.version = report.get("version", contender.version)
+        for index, row in numbered_rows(reports):
+            numbers = row["time_us"], row["wrong"], row["iterations"]
+            figure = Figure(*numbers, command.setting, row.get("allocations"))
+            self.outcome(contender, command.cases[index]).figures.append(figure)
+            self.has_failed |= figure.wrong > 0
+
+        first, seconds = command.cases[0], time.monotonic() - start
+        ranks = " and ".join(map(str, sorted({case.ranks for case in command.cases})))
+        what = f"{len(command.cases)} rows, {ranks} ranks, {first.memory}"
+        what += " under MPS" if first.site.mps else ""
+        print(
+            f"{contender.title()}: {what}: {trouble or 'done'} in {seconds:.1f} s", file=sys.stderr
+        )
+        return trouble

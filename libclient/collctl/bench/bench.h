@@ -2,14 +2,7 @@
 #pragma once
 
 #include "libclient/collctl/collctl.h"
-#include "options.h"
-
-struct row {
-    const struct operation *operation;
-    size_t size;
-    size_t count;
-    struct measurement measurement;
-};
+#include "series.h"
 
 /* Shared memory that rank 0 appends to, so the rows outlive a run that fails. */
 struct rows {
@@ -37,11 +30,6 @@ struct bench {
     size_t n_rows; /* if it runs to the end */
     bool is_quiet;
 };
-
-static inline size_t bench_count_sizes(const struct bench_options *options,
-                                       const struct operation *operation) {
-    return operation->plan && !operation->includes_connecting ? options->sizes.n : 1;
-}
 
 void bench_run_rank(struct team *team, void *context);
 

@@ -64,13 +64,16 @@ static bool place_on_gpus(struct bench *bench, const struct node *node) {
     if (bench->memory == MEMORY_DEFAULT)
         bench->memory =
             options->gpus || (n_gpus > 0 && device_is_supported()) ? MEMORY_GPU : MEMORY_HOST;
-    if (bench->memory != MEMORY_GPU)
+    size_t n_placed = bench->memory == MEMORY_GPU     ? node->n_ranks
+                      : bench->memory == MEMORY_MIXED ? node->first_rank == 0
+                                                      : 0;
+    if (n_placed == 0)
         return true;
     if (n_gpus == 0) {
         warnx("colld has no GPU that is ready; try --memory host");
         return false;
     }
-    for (size_t i = 0; i < node->n_ranks; i++)
+    for (size_t i = 0; i < n_placed; i++)
         bench->gpus[node->first_rank + i] = json_array_get(chosen, i * n_gpus / node->n_ranks);
     return true;
 }
@@ -163,16 +166,14 @@ static void remove_groups(const struct bench *bench) {
 }
 
 static int run(struct bench *bench) {
-    for (size_t i = 0; bench_operations[i]; i++)
-        if (bench->options->operations >> i & 1)
-            bench->n_rows += bench_count_sizes(bench->options, bench_operations[i]);
+    bench->n_rows = bench_count_rows(bench->options);
     bench->rows = team_share(sizeof(struct rows) + bench->n_rows * sizeof(struct row));
     /* Containers that share a daemon can have the same pid. */
     snprintf(bench->group, sizeof(bench->group), "collctl-bench-%d-%06x", (int)getpid(),
              (unsigned)(now_ns() & 0xffffff));
     report_heading(bench);
 
-    int status = team_run((int)bench->options->ranks, bench_run_rank, bench);
+    int status = team_run(bench_plan_team(bench->options), bench_run_rank, bench);
     remove_groups(bench);
     if (report_end(bench, status == EXIT_SUCCESS))
         return EXIT_SUCCESS;

@@ -1,4 +1,7 @@
 /* Operations in which every rank has the same count. Sizes and counts are those of nccl-tests. */
+#include <string.h>
+
+#include "libclient/collctl/method/device.h"
 #include "operation.h"
 
 #define BUNDLE_TENSORS 1000
@@ -46,10 +49,39 @@ const struct operation all_reduce = {
 };
 
 const struct operation startup = {
-    "startup",         plan_all_reduce,
-    submit_all_reduce, TRAFFIC_SHARES_TWICE,
-    OPERATOR_CHOSEN,   .includes_connecting = true,
+    "startup",       plan_all_reduce,          submit_all_reduce, TRAFFIC_SHARES_TWICE,
+    OPERATOR_CHOSEN, .timing = TIMING_STARTUP,
 };
+
+const struct operation replacement = {
+    "replacement",        plan_all_reduce, submit_all_reduce,
+    TRAFFIC_SHARES_TWICE, OPERATOR_CHOSEN, .timing = TIMING_REPLACEMENT,
+};
+
+const struct operation submission = {
+    "submit",          plan_all_reduce,
+    submit_all_reduce, TRAFFIC_SHARES_TWICE,
+    OPERATOR_CHOSEN,   .timing = TIMING_SUBMISSION,
+};
+
+/* The yardstick for bandwidth: the root copies its own memory, without colld. */
+static void plan_copy(struct trial *trial) {
+    if (!is_root(trial))
+        return;
+    trial_send(trial, trial->count);
+    expect_whole(trial, trial->root);
+}
+
+static coll_status submit_copy(struct trial *trial, const struct slot *slot) {
+    if (trial->input_bytes > 0 && trial->stream)
+        device_queue_copy(slot->output, slot->input, trial->input_bytes);
+    else
+        memcpy(slot->output, slot->input, trial->input_bytes);
+    return COLL_OK;
+}
+
+const struct operation local_copy = {"copy", plan_copy, submit_copy, TRAFFIC_WHOLE,
+                                     .has_root = true};
 
 static void plan_reduce(struct trial *trial) {
     trial_send(trial, trial->count);
@@ -151,21 +183,17 @@ const struct operation all_to_all = {
     TRAFFIC_SHARES,
 };
 
-static int previous_rank(const struct trial *trial) {
-    return (trial->rank + trial->ranks - 1) % trial->ranks;
-}
-
 static void plan_send_recv(struct trial *trial) {
     trial_send(trial, trial->count);
-    expect_whole(trial, previous_rank(trial));
+    expect_whole(trial, trial_previous_rank(trial));
 }
 
 static coll_status submit_send_recv(struct trial *trial, const struct slot *slot) {
     require_ok(coll_bundle_begin(trial->client));
     require_ok(coll_send(trial->group, slot->input, trial->count, trial->dtype,
-                         (trial->rank + 1) % trial->ranks, 0, trial->stream, NULL));
+                         trial_next_rank(trial), 0, trial->stream, NULL));
     require_ok(coll_recv(trial->group, slot->output, trial->count, trial->dtype,
-                         previous_rank(trial), 0, trial->stream, NULL));
+                         trial_previous_rank(trial), 0, trial->stream, NULL));
     return coll_bundle_end(trial->client, NULL);
 }
 
@@ -223,8 +251,7 @@ static void plan_bundle(struct trial *trial) {
 static coll_status submit_bundle(struct trial *trial, const struct slot *slot) {
     require_ok(coll_bundle_begin(trial->client));
     for (size_t i = 0; i < trial->n_spans; i++) {
-        size_t offset = trial->spans[i].offset * trial->element_size;
-        struct slot tensor = {slot->index, slot->input + offset, slot->output + offset};
+        struct slot tensor = trial_tensor(trial, slot, i);
         require_ok(submit_all_reduce(trial, &tensor));
     }
     return coll_bundle_end(trial->client, NULL);

@@ -28,13 +28,17 @@ const struct operation *const bench_operations[] = {
     &publish,
     &publish_sparse,
     &fetch,
+    &local_copy,
+    &submission,
+    &replacement,
     NULL,
 };
 _Static_assert(ARRAY_LENGTH(bench_operations) <= 64, "a selection is a 64-bit mask");
 
 void require_ok(coll_status status) {
     if (status != COLL_OK)
-        team_fail(exit_status_for(status), "%s", coll_last_error());
+        team_fail(status == COLL_UNAVAILABLE ? EXIT_NO_DAEMON : EXIT_REFUSED, "%s",
+                  coll_last_error());
 }
 
 void trial_fill(struct trial *trial, size_t slot, char *input) {
@@ -64,6 +68,19 @@ void trial_expect(struct trial *trial, struct span span) {
     trial->spans[trial->n_spans++] = span;
     trial->output_bytes =
         MAX(trial->output_bytes, (span.offset + span.count) * trial->element_size);
+}
+
+int trial_next_rank(const struct trial *trial) {
+    return (trial->rank + 1) % trial->ranks;
+}
+
+int trial_previous_rank(const struct trial *trial) {
+    return (trial->rank + trial->ranks - 1) % trial->ranks;
+}
+
+struct slot trial_tensor(const struct trial *trial, const struct slot *slot, size_t index) {
+    size_t offset = trial->spans[index].offset * trial->element_size;
+    return (struct slot){slot->index, slot->input + offset, slot->output + offset};
 }
 
 size_t trial_count_wrong_counts(const struct trial *trial) {

@@ -15,7 +15,8 @@ struct span {
 /* One rank's part in one row of the table. */
 struct trial {
     const struct operation *operation;
-    coll_client *client;
+    struct team *team;
+    coll_client *client; /* with the group, NULL in a peer */
     coll_group *group;
     coll_stream stream;
     int rank;
@@ -59,6 +60,14 @@ enum traffic {
     TRAFFIC_EACH_PEER,    /* n - 1 */
 };
 
+/* All but the first are ways to time an all-reduce. */
+enum timing {
+    TIMING_REPEATED,
+    TIMING_SUBMISSION,
+    TIMING_STARTUP,     /* has one row, which comes first */
+    TIMING_REPLACEMENT, /* has one row */
+};
+
 struct operation {
     const char *name;
     /* Lays out the buffers. NULL for an operation without data, which has one row. */
@@ -68,7 +77,7 @@ struct operation {
     enum operator_use operator_use;
     bool has_root;
     bool waits_for_each;
-    bool includes_connecting; /* so it comes first, and has one row */
+    enum timing timing;
 
     /* Optional. By default the input is the rank's pattern and the output is its spans. */
     void (*fill)(struct trial *trial, size_t slot, char *input);
@@ -91,12 +100,20 @@ size_t trial_count_wrong(struct trial *trial, size_t slot, const char *output);
 void trial_send(struct trial *trial, size_t count);
 void trial_expect(struct trial *trial, struct span span);
 
+/* The neighbours in a ring of all ranks. */
+int trial_next_rank(const struct trial *trial);
+int trial_previous_rank(const struct trial *trial);
+
+/* Where a span's input and output lie in the slot, for a bundle. */
+struct slot trial_tensor(const struct trial *trial, const struct slot *slot, size_t index);
+
 /* Compares counts with reported_counts. */
 size_t trial_count_wrong_counts(const struct trial *trial);
 
 /* even.c */
 extern const struct operation startup, all_reduce, reduce, reduce_scatter, broadcast, all_gather,
-    gather, scatter, all_to_all, send_recv, scaled_sum, scaled_sum_at, bundle;
+    gather, scatter, all_to_all, send_recv, scaled_sum, scaled_sum_at, bundle, submission,
+    replacement, local_copy;
 /* uneven.c */
 extern const struct operation all_gather_v, gather_v, scatter_v, reduce_scatter_v, all_to_all_v;
 /* control.c */

@@ -1,4 +1,4 @@
-/* One rank of collctl bench: runs each chosen operation at each size. */
+/* One rank of collctl bench: the back end for libcollclient. */
 #include "bench.h"
 #include "libclient/collctl/method/device.h"
 
@@ -20,15 +20,14 @@ static void release_shared(void *memory) {
 static const struct memory_kind shared_memory = {allocate_shared, release_shared,
                                                  .needs_connection = true};
 
+/* For a rank without a GPU. */
 static const struct memory_kind *const memory_kinds[] = {
-    [MEMORY_GPU] = &gpu_memory,
     [MEMORY_HOST] = &shared_memory,
     [MEMORY_MALLOC] = &malloc_memory,
+    [MEMORY_MIXED] = &shared_memory,
 };
 
-/* Connects and joins the first time. */
-static void take_seat(void *context) {
-    struct trial *trial = context;
+static void take_seat(struct trial *trial) {
     const json_t *gpu = bench->gpus[trial->rank];
     coll_join_options options = {
         .size = sizeof(options),
@@ -46,121 +45,54 @@ static void take_seat(void *context) {
     trial->group = group;
 }
 
-static void fill(void *context, size_t slot, char *input) {
-    struct trial *trial = context;
-    (trial->operation->fill ? trial->operation->fill : trial_fill)(trial, slot, input);
-}
-
-static void prepare(void *context, const struct slot *slot) {
-    struct trial *trial = context;
-    require_ok(trial->operation->prepare(trial, slot));
-}
-
-static void submit(void *context, const struct slot *slot) {
-    struct trial *trial = context;
-    require_ok(trial->operation->submit(trial, slot));
-}
-
-static void wait_for_group(void *context) {
+static void wait_for_group(void) {
     require_ok(coll_group_wait(group));
 }
 
-static size_t count_wrong(void *context, size_t slot, const char *output) {
-    struct trial *trial = context;
-    const struct operation *operation = trial->operation;
-    return (operation->count_wrong ? operation->count_wrong : trial_count_wrong)(trial, slot,
-                                                                                 output);
+static void leave(bool is_replaced) {
+    coll_disconnect(client);
 }
 
-static struct trial *trial_new(const struct team *team, const struct operation *operation,
-                               size_t size) {
-    const struct bench_options *options = bench->options;
-    struct trial *trial = team_allocate(1, sizeof(*trial));
+static void notice_loss(void) {
+    coll_status status = coll_barrier(group, NULL);
 
-    *trial = (struct trial){
-        .operation = operation,
-        .stream = device_stream(),
-        .rank = team->rank,
-        .ranks = team->size,
-        .root = (int)options->root,
-        .dtype = options->dtype,
-        .op = operation->operator_use == OPERATOR_CHOSEN ? options->op : COLL_SUM,
-        .element_size = coll_dtype_size(options->dtype),
-        .height = options->height,
-        .width = options->width,
-    };
-    trial->pattern = pattern_new(trial->dtype, trial->op,
-                                 operation->operator_use == OPERATOR_SCALED_SUM, trial->ranks);
-    if (operation->plan) {
-        trial->count = trial->total = divide_up(size, trial->element_size);
-        operation->plan(trial);
-    }
-    return trial;
+    if (status == COLL_OK)
+        status = coll_group_wait(group);
+    if (status == COLL_OK)
+        team_fail(EXIT_FAILURE, "a barrier was passed without the rank that has left");
+    if (status != COLL_PEER_LOST)
+        require_ok(status);
 }
 
-static void trial_free(struct trial *trial) {
-    pattern_free(trial->pattern);
-    free(trial->spans);
-    free(trial);
+static void recover(void) {
+    require_ok(coll_group_recover(group));
 }
 
-static struct measurement measure(struct method *method, struct trial *trial) {
-    const struct workload workload = {
-        .context = trial,
-        .input_bytes = trial->input_bytes,
-        .output_bytes = trial->output_bytes,
-        .without_data = !trial->operation->plan,
-        .waits_for_each = trial->operation->waits_for_each,
-        .fill = fill,
-        .prepare = trial->operation->prepare ? prepare : NULL,
-        .submit = submit,
-        .wait = wait_for_group,
-        .count_wrong = count_wrong,
-    };
-
-    if (trial->operation->includes_connecting)
-        return measure_startup(method, &workload, take_seat);
-    take_seat(trial);
-    return measure_repeated(method, &workload);
+static void begin_row(const struct row_spec *spec) {
+    report_progress(bench, spec->operation, spec->size);
 }
 
-static void run_row(struct method *method, const struct operation *operation, size_t size) {
-    if (method->team->rank == 0)
-        report_progress(bench, operation, size);
-    struct trial *trial = trial_new(method->team, operation, size);
-    struct row row = {operation, trial->total * trial->element_size, trial->count};
-
-    row.measurement = measure(method, trial);
-    row.measurement.wrong += (size_t)team_sum(method->team, (double)trial->misreported);
-    if (trial->rank == 0) {
-        bench->rows->at[bench->rows->n] = row;
-        bench->rows->n++;
-        report_row(bench, &row);
-    }
-    if (operation->finish)
-        operation->finish(trial);
-    trial_free(trial);
+static void end_row(const struct row *row) {
+    bench->rows->at[bench->rows->n] = *row;
+    bench->rows->n++;
+    report_row(bench, row);
 }
 
 void bench_run_rank(struct team *team, void *context) {
     bench = context;
-    const struct bench_options *options = bench->options;
-    struct method method = {
-        team, {memory_kinds[bench->memory]}, options->iterations, options->budget_ms};
+    const json_t *gpu = bench->gpus[team->rank];
+    const struct backend library = {
+        .memory = gpu ? &gpu_memory : memory_kinds[bench->memory],
+        .connect = take_seat,
+        .wait = wait_for_group,
+        .leave = leave,
+        .notice_loss = notice_loss,
+        .recover = recover,
+        .begin_row = begin_row,
+        .end_row = end_row,
+    };
 
-    if (bench->memory == MEMORY_GPU)
-        device_open(text_at(bench->gpus[team->rank], "uuid"));
-    for (size_t i = 0; bench_operations[i]; i++) {
-        const struct operation *operation = bench_operations[i];
-        size_t n_sizes = bench_count_sizes(options, operation);
-
-        for (size_t size = 0; (options->operations >> i & 1) && size < n_sizes; size++)
-            run_row(&method, operation, options->sizes.bytes[size]);
-    }
-
-    /* colld must let go of GPU memory before it is freed; coll_alloc memory needs the client. */
-    if (method.arena.kind->needs_connection)
-        arena_clear(&method.arena);
-    coll_disconnect(client);
-    arena_clear(&method.arena);
+    if (gpu)
+        device_open(text_at(gpu, "uuid"));
+    series_run(&library, bench->options, team);
 }

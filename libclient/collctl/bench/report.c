@@ -27,7 +27,7 @@ static double traffic_factor(enum traffic traffic, double ranks) {
 }
 
 static struct description describe(const struct bench_options *options, const struct row *row) {
-    const struct operation *operation = row->operation;
+    const struct operation *operation = row->spec.operation;
     const char *redops[] = {
         [OPERATOR_NONE] = "none",
         [OPERATOR_CHOSEN] = coll_op_name(options->op),
@@ -37,7 +37,7 @@ static struct description describe(const struct bench_options *options, const st
     double algbw = (double)row->size / row->measurement.time_us / 1e3;
 
     return (struct description){
-        .type = operation->plan ? coll_dtype_name(options->dtype) : "none",
+        .type = operation->plan ? coll_dtype_name(row->spec.dtype) : "none",
         .redop = redops[operation->operator_use],
         .root = operation->has_root ? (int)options->root : -1,
         .algbw = algbw,
@@ -88,10 +88,15 @@ void report_row(const struct bench *bench, const struct row *row) {
     report_clear_progress(bench);
     if (bench->invocation->json || bench->is_quiet)
         return;
-    printf("%-17s %12zu %11zu %11s %6s %4d %11.2f %8.2f %8.2f %7zu %7zu\n", row->operation->name,
+    printf("%-17s %12zu %11zu %11s %6s %4d %11.2f %8.2f %8.2f %7zu %7zu", row->spec.operation->name,
            row->size, row->count, description.type, description.redop, description.root,
            row->measurement.time_us, description.algbw, description.busbw, row->measurement.wrong,
            row->measurement.iterations);
+    if (row->spec.offset > 0)
+        printf("  offset %zu", row->spec.offset);
+    if (row->spec.depth > 0)
+        printf("  depth %zu", row->spec.depth);
+    puts(row->spec.is_busy ? "  busy" : "");
     fflush(stdout);
 }
 
@@ -99,7 +104,7 @@ static json_t *row_to_json(const struct bench_options *options, const struct row
     struct description description = describe(options, row);
     json_t *object = json_object();
 
-    json_object_set_new(object, "operation", json_string(row->operation->name));
+    json_object_set_new(object, "operation", json_string(row->spec.operation->name));
     json_object_set_new(object, "size", json_integer((json_int_t)row->size));
     json_object_set_new(object, "count", json_integer((json_int_t)row->count));
     json_object_set_new(object, "type", json_string(description.type));
@@ -111,6 +116,11 @@ static json_t *row_to_json(const struct bench_options *options, const struct row
     json_object_set_new(object, "wrong", json_integer((json_int_t)row->measurement.wrong));
     json_object_set_new(object, "iterations",
                         json_integer((json_int_t)row->measurement.iterations));
+    json_object_set_new(object, "offset", json_integer((json_int_t)row->spec.offset));
+    json_object_set_new(object, "depth", json_integer((json_int_t)row->spec.depth));
+    json_object_set_new(object, "busy", json_boolean(row->spec.is_busy));
+    if (row->measurement.has_allocations)
+        json_object_set_new(object, "allocations", json_real(row->measurement.allocations));
     return object;
 }
 

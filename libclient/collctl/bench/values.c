@@ -82,13 +82,9 @@ const struct operation publish_sparse = {
     .finish = drop_values,
 };
 
-static int next_rank(const struct trial *trial) {
-    return (trial->rank + 1) % trial->ranks;
-}
-
 static void plan_fetch(struct trial *trial) {
     trial_send(trial, trial->count);
-    trial_expect(trial, (struct span){0, trial->count, next_rank(trial), 0});
+    trial_expect(trial, (struct span){0, trial->count, trial_next_rank(trial), 0});
 }
 
 static coll_status publish_and_wait(struct trial *trial, const struct slot *slot) {
@@ -97,7 +93,7 @@ static coll_status publish_and_wait(struct trial *trial, const struct slot *slot
 }
 
 static coll_status submit_fetch(struct trial *trial, const struct slot *slot) {
-    fetch_and_wait(trial, next_rank(trial), slot->index, slot->output, trial->output_bytes);
+    fetch_and_wait(trial, trial_next_rank(trial), slot->index, slot->output, trial->output_bytes);
     return COLL_OK;
 }
 

@@ -10,12 +10,26 @@ extern "C" {
 #define CHECK(call) check(call, #call)
 
 static constexpr unsigned kernel_threads = 256;
+static constexpr unsigned busy_threads = 128;
+static constexpr long long busy_limit_cycles = 60'000'000'000; /* about half a minute */
 
-static cudaStream_t stream;
-static unsigned *counters;
+static cudaStream_t stream, busy_stream;
+static unsigned *counters, *busy_stop;
 
 static __global__ void count_launch(unsigned *launches) {
     launches[threadIdx.x]++;
+}
+
+/* The limit frees the GPU if the order to stop never comes. */
+static __global__ void keep_busy(volatile unsigned *stop) {
+    long long start = clock64();
+    float value = static_cast<float>(threadIdx.x);
+
+    while (!*stop && clock64() - start < busy_limit_cycles)
+        for (int i = 0; i < 4096; i++)
+            value = value * 0.5f + 1;
+    if (value < 0) /* never, but it keeps the arithmetic in */
+        *stop = 1;
 }
 
 static void check(cudaError_t error, const char *call) {
@@ -79,8 +93,39 @@ void device_launch_kernel(void) {
     CHECK(cudaLaunchKernel(count_launch, dim3(1), dim3(kernel_threads), arguments, 0, stream));
 }
 
-void device_copy(void *to, const void *from, size_t bytes) {
+void device_queue_copy(void *to, const void *from, size_t bytes) {
     CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
+}
+
+void device_start_busy(void) {
+    void *arguments[] = {&busy_stop};
+    int device, blocks;
+
+    if (!busy_stream) {
+        CHECK(cudaStreamCreateWithFlags(&busy_stream, cudaStreamNonBlocking));
+        busy_stop = static_cast<unsigned *>(device_allocate(sizeof(*busy_stop)));
+    }
+    CHECK(cudaGetDevice(&device));
+    CHECK(cudaDeviceGetAttribute(&blocks, cudaDevAttrMultiProcessorCount, device));
+    device_fill(busy_stop, 0, sizeof(*busy_stop));
+    CHECK(cudaLaunchKernel(keep_busy, dim3(blocks), dim3(busy_threads), arguments, 0, busy_stream));
+}
+
+void device_stop_busy(void) {
+    if (cudaStreamQuery(busy_stream) == cudaSuccess)
+        team_fail(EXIT_FAILURE, "the measurement outlasted the busy kernel");
+    device_fill(busy_stop, 1, sizeof(*busy_stop));
+    CHECK(cudaStreamSynchronize(busy_stream));
+}
+
+size_t device_free_bytes(void) {
+    size_t free_bytes, total_bytes;
+    CHECK(cudaMemGetInfo(&free_bytes, &total_bytes));
+    return free_bytes;
+}
+
+void device_copy(void *to, const void *from, size_t bytes) {
+    device_queue_copy(to, from, bytes);
     device_wait();
 }
 

@@ -20,6 +20,16 @@ void device_release(void *memory);
  * work would; leaving it again is most of what a small operation costs. */
 void device_launch_kernel(void);
 
+void device_queue_copy(void *to, const void *from, size_t bytes);
+
+/* Between these calls a second stream computes, with one small block on each multiprocessor.
+ * Nothing in between may wait for the whole context. */
+void device_start_busy(void);
+void device_stop_busy(void);
+
+/* Of the whole card, whichever process holds the rest. */
+size_t device_free_bytes(void);
+
 /* These wait for the stream. */
 void device_copy(void *to, const void *from, size_t bytes);
 void device_fill(void *memory, int byte, size_t bytes);

@@ -30,6 +30,22 @@ void device_launch_kernel(void) {
     refuse();
 }
 
+void device_queue_copy(void *to, const void *from, size_t bytes) {
+    refuse();
+}
+
+void device_start_busy(void) {
+    refuse();
+}
+
+void device_stop_busy(void) {
+    refuse();
+}
+
+size_t device_free_bytes(void) {
+    refuse();
+}
+
 void device_copy(void *to, const void *from, size_t bytes) {
     refuse();
 }

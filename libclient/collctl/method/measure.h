@@ -29,6 +29,9 @@ struct workload {
     void *context;
     size_t input_bytes; /* of one slot */
     size_t output_bytes;
+    size_t offset;       /* of each input and output from an aligned address */
+    size_t depth;        /* operations between waits; 0 for all on a GPU and one on the host */
+    bool is_busy;        /* a second stream of a rank on a GPU computes meanwhile */
     bool without_data;   /* so it has nothing to do with a GPU or a stream */
     bool waits_for_each; /* on a GPU too, because the host needs what the operation reports */
 
@@ -47,9 +50,15 @@ struct measurement {
     double time_us; /* the slowest rank's mean */
     size_t iterations;
     size_t wrong; /* elements, over all ranks and slots */
+    bool has_allocations;
+    double allocations; /* in each call, of the rank with most */
 };
 
 struct measurement measure_repeated(struct method *method, const struct workload *workload);
+
+/* Times only the calls that submit, with so few operations queued that none has to wait for room.
+ * Counts their allocations too if a preloaded library has `size_t allocation_count(void)`. */
+struct measurement measure_submission(struct method *method, const struct workload *workload);
 
 /* Releases the ranks together, and times connect and one operation with no warm-up. */
 struct measurement measure_startup(struct method *method, const struct workload *workload,

@@ -2,6 +2,7 @@
 
 #include <err.h>
 #include <errno.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -18,6 +19,9 @@
 struct board {
     atomic_uint_least64_t arrivals;
     atomic_bool failed;
+    struct team_plan plan;
+    sem_t spare_ready, vacancy, finished;
+    uint64_t round_at_vacancy;
     /* A rank can be one round ahead of another, never two. */
     double values[2][TEAM_MAX_RANKS];
 };
@@ -25,10 +29,11 @@ struct board {
 /* Set in forked ranks only. */
 static struct board *own_board;
 static int own_rank;
+static uint64_t own_round;
 
 static void gather_on_board(struct team *team, double own, double *values) {
-    static uint64_t round;
-    double *posted = own_board->values[++round % 2];
+    uint64_t round = ++own_round;
+    double *posted = own_board->values[round % 2];
 
     posted[team->rank] = own;
     atomic_fetch_add(&own_board->arrivals, 1);
@@ -56,8 +61,15 @@ static int exit_status_of(int rank, int wait_status) {
     return EXIT_FAILURE;
 }
 
+static void announce_hold(void) {
+    puts("{\"held\": true}");
+    fflush(stdout);
+}
+
 /* Returns when all have succeeded or at the first failure, and clears the pids that it reaps. */
-static int supervise(pid_t *pids, int size, const sigset_t *signals) {
+static int supervise(pid_t *pids, int size, bool holds_on_failure, const sigset_t *signals) {
+    int status = EXIT_SUCCESS;
+
     for (int running = size; running > 0;) {
         int received = sigwaitinfo(signals, NULL);
         if (received > 0 && received != SIGCHLD) {
@@ -70,11 +82,15 @@ static int supervise(pid_t *pids, int size, const sigset_t *signals) {
                 continue;
             pids[rank] = 0;
             running--;
-            if (wait_status != 0)
-                return exit_status_of(rank, wait_status);
+            if (wait_status == 0)
+                continue;
+            status = exit_status_of(rank, wait_status);
+            if (!holds_on_failure)
+                return status;
+            announce_hold();
         }
     }
-    return EXIT_SUCCESS;
+    return status;
 }
 
 static void kill_ranks(const pid_t *pids, int size) {
@@ -86,12 +102,28 @@ static void kill_ranks(const pid_t *pids, int size) {
             waitpid(pids[rank], NULL, 0);
 }
 
-int team_run(int size, void (*rank_main)(struct team *team, void *context), void *context) {
-    static const int watched[] = {SIGCHLD, SIGINT, SIGTERM, SIGHUP};
+static struct board *board_new(struct team_plan plan) {
     struct board *board = team_share(sizeof(*board));
-    pid_t pids[TEAM_MAX_RANKS] = {0}, parent = getpid();
+
+    board->plan = plan;
+    sem_init(&board->spare_ready, true, 0);
+    sem_init(&board->vacancy, true, 0);
+    sem_init(&board->finished, true, 0);
+    return board;
+}
+
+static _Noreturn void end_rank(void) {
+    sem_post(&own_board->finished);
+    _exit(fflush(NULL) == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+int team_run(struct team_plan plan, void (*rank_main)(struct team *team, void *context),
+             void *context) {
+    static const int watched[] = {SIGCHLD, SIGINT, SIGTERM, SIGHUP};
+    struct board *board = board_new(plan);
+    pid_t pids[TEAM_MAX_RANKS + 1] = {0}, parent = getpid();
     sigset_t signals, previous;
-    int status = EXIT_SUCCESS;
+    int status = EXIT_SUCCESS, size = plan.size + plan.has_spare;
 
     sigemptyset(&signals);
     for (size_t i = 0; i < ARRAY_LENGTH(watched); i++)
@@ -106,13 +138,15 @@ int team_run(int size, void (*rank_main)(struct team *team, void *context), void
             warn("cannot start rank %d", rank);
             status = EXIT_FAILURE;
         } else if (pids[rank] == 0) {
-            become_rank(board, rank, parent, &previous);
-            rank_main(&(struct team){rank, size, gather_on_board}, context);
-            _exit(fflush(NULL) == 0 ? EXIT_SUCCESS : EXIT_FAILURE);
+            struct team team = {MIN(rank, plan.size - 1), plan.size, gather_on_board,
+                                .is_spare = rank == plan.size};
+            become_rank(board, team.rank, parent, &previous);
+            rank_main(&team, context);
+            end_rank();
         }
     }
     if (status == EXIT_SUCCESS)
-        status = supervise(pids, size, &signals);
+        status = supervise(pids, size, plan.holds_on_failure, &signals);
     kill_ranks(pids, size);
 
     /* A signal is often sent twice, to the process and to its group. The second must not end the
@@ -121,6 +155,30 @@ int team_run(int size, void (*rank_main)(struct team *team, void *context), void
         continue;
     sigprocmask(SIG_SETMASK, &previous, NULL);
     return status;
+}
+
+static void await(sem_t *semaphore) {
+    while (sem_wait(semaphore) < 0)
+        continue;
+}
+
+void team_assemble(struct team *team) {
+    if (team->is_spare) {
+        sem_post(&own_board->spare_ready);
+        await(&own_board->vacancy);
+        own_round = own_board->round_at_vacancy;
+        team->is_spare = false;
+    } else if (own_board && own_board->plan.has_spare) {
+        await(&own_board->spare_ready);
+        sem_post(&own_board->spare_ready);
+    }
+}
+
+void team_retire(void) {
+    own_board->round_at_vacancy = own_round;
+    sem_post(&own_board->vacancy);
+    await(&own_board->finished);
+    end_rank();
 }
 
 void *team_share(size_t bytes) {
@@ -158,14 +216,18 @@ void team_fail(int status, const char *format, ...) {
     vsnprintf(message, sizeof(message), format, arguments);
     va_end(arguments);
 
-    if (!own_board)
+    if (!own_board) {
         warnx("%s", message);
-    else if (!atomic_exchange(&own_board->failed, true))
+        _exit(status);
+    }
+    if (!atomic_exchange(&own_board->failed, true)) {
         warnx("rank %d: %s", own_rank, message);
-    else
-        for (;;) /* exiting now would have the first one killed before it is heard */
-            pause();
-    _exit(status);
+        if (!own_board->plan.holds_on_failure)
+            _exit(status);
+        announce_hold();
+    }
+    for (;;) /* a later one's exit would have the first killed before it is heard */
+        pause();
 }
 
 void *team_allocate(size_t count, size_t size) {
