@@ -87,6 +87,7 @@ void meet(void) {
 ncclComm_t join(void) {
     ncclComm_t comm;
     OK(ncclCommInitRank(&comm, self.size, self.id, self.rank));
+    meet(); /* or a fault that one rank makes next could fail the call in another */
     return comm;
 }
 
