@@ -108,6 +108,7 @@ const struct scenario bundles_scenarios[] = {
     SCENARIO(a_bundle_may_hold_any_operations, "aaa", STYLE_BARE),
     SCENARIO(a_bundle_may_hold_any_operations, "aaa", STYLE_ANY),
     SCENARIO(a_bundle_may_hold_any_operations, "abba", STYLE_NO_COPY),
+    SCENARIO(a_bundle_may_hold_any_operations, "a00", STYLE_PLAIN, ONE_NODE),
     SCENARIO(a_bundle_pairs_with_single_calls, "aaa", STYLE_ANY),
     SCENARIO(a_bundle_pairs_with_single_calls, "ab", STYLE_NO_COPY),
     SCENARIO(a_bundle_spans_groups_in_any_order, "aaa", STYLE_MIXED),

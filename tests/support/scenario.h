@@ -32,6 +32,7 @@ struct scenario {
     const char *name;
     void (*run)(void);
     /* A letter for each process, which names its GPU worker. All workers share the first card.
+     * A process with 0 stays on host memory, so that a lone "a" has the card to itself.
      * Scenarios with more workers than "a" do not run on one node's host memory. In a cluster only
      * the number of letters counts. */
     const char *workers;
