@@ -49,7 +49,8 @@ struct flights {
     struct flight *all;
     struct flight *pumped;
     uint32_t n_tasks;
-    uint32_t n_cells_ever_used, n_spare_cells;
+    _Atomic uint32_t n_cells_ever_used;
+    uint32_t n_spare_cells;
     uint16_t spare_cells[RING_CELLS];
     struct flight *by_cell[RING_CELLS];
     struct hold holds[RING_CELLS];

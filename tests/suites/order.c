@@ -128,7 +128,7 @@ static void dependent_operations_may_share_a_bundle(void) {
 /* More than any ring or pool of slots holds. */
 static void a_rank_may_run_far_ahead(void) {
     AUTO_SEAT struct seat *seat = seat_take_own(0);
-    const int n_operations = gpu ? 300 : self.across_places ? 5000 : 20000;
+    const int n_operations = gpu ? 600 : self.across_places ? 5000 : 20000;
     AUTO_CALL struct call *call = call_new_summing(seat, n_operations);
     if (seat->rank == 0)
         sleep_ms(100);

@@ -71,8 +71,40 @@ bool device_pin(void *memory, size_t size, CUdeviceptr *address, bool *is_newly_
                       error);
 }
 
+static struct cell *start_of_part(const struct device *device, size_t part) {
+    return &device->client->ring.memory->cells[part * FIRST_CELLS];
+}
+
+static bool pin_part(struct device *device, size_t part, struct error *error) {
+    size_t size = (part ? RING_CELLS - FIRST_CELLS : FIRST_CELLS) * sizeof(struct cell);
+    struct pinned_cells *cells = &device->cells[part];
+    CUdeviceptr address;
+
+    if (!cells->address &&
+        device_pin(start_of_part(device, part), size, &address, &cells->is_own, error))
+        cells->address = address;
+    return cells->address;
+}
+
+bool device_pin_cells(struct device *device, struct error *error) {
+    if (device->cells[1].address || device->client->flights.n_cells_ever_used <= FIRST_CELLS)
+        return true;
+    HOLD(&device->client->setup);
+    return pin_part(device, 1, error);
+}
+
+void device_unpin_cells(const struct device *device) {
+    for (size_t part = 0; part < ARRAY_LENGTH(device->cells); part++)
+        if (device->cells[part].is_own)
+            cuda.cuMemHostUnregister(start_of_part(device, part));
+}
+
+CUdeviceptr device_address(const struct device *device, const volatile void *word) {
+    size_t part = (uintptr_t)word >= (uintptr_t)start_of_part(device, 1);
+    return device->cells[part].address + ((uintptr_t)word - (uintptr_t)start_of_part(device, part));
+}
+
 static bool prepare(struct device *device, struct error *error) {
-    struct ring_memory *memory = device->client->ring.memory;
     IN_CONTEXT(device->context);
     return cuda_check(cuda.cuCtxGetDevice(&device->ordinal), "identify the GPU", error) &&
            cuda_check(cuda.cuDeviceGetAttribute(&device->is_under_mps,
@@ -85,8 +117,7 @@ static bool prepare(struct device *device, struct error *error) {
            cuda_device_uuid(device->ordinal, &device->uuid, error) && load_kernels(device, error) &&
            cuda_check(cuda.cuEventCreate(&device->probe, CU_EVENT_DISABLE_TIMING),
                       "create an event", error) &&
-           device_pin(memory->cells, sizeof(memory->cells), &device->cells,
-                      &device->has_pinned_cells, error);
+           pin_part(device, 0, error);
 }
 
 static bool open_state(coll_client *client, struct error *error) {

@@ -8,6 +8,9 @@ struct kernels {
     CUfunction copy_few, copy_many, meet;
 };
 
+/* Most clients need no more, and pinning the rest takes a sixth of a first operation's time. */
+#define FIRST_CELLS 512 /* a whole page everywhere */
+
 struct device {
     struct device *next;
     coll_client *client;
@@ -17,8 +20,10 @@ struct device {
     struct uuid_text uuid;
     int is_under_mps, has_watchdog;
     struct kernels kernels;
-    CUdeviceptr cells;
-    bool has_pinned_cells;
+    struct pinned_cells {
+        _Atomic CUdeviceptr address;
+        bool is_own; /* no other device had pinned them */
+    } cells[2];
     _Atomic bool retains_primary_context;
     CUevent probe; /* never recorded; asking about it shows a fault of the context */
 };
@@ -39,6 +44,13 @@ struct gpu_state {
 
 /* The context of a stream, for memory of that device or of ANY_DEVICE. */
 struct device *device_for(coll_client *client, CUstream stream, int ordinal, struct error *error);
+
+/* Lets the GPU reach all the cells that the client has used. The context must be current. */
+bool device_pin_cells(struct device *device, struct error *error);
+void device_unpin_cells(const struct device *device);
+
+/* Of a word in such a cell. */
+CUdeviceptr device_address(const struct device *device, const volatile void *word);
 
 /* False once the application has reset the device. */
 bool device_is_alive(const struct device *device);

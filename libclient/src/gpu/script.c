@@ -10,10 +10,6 @@
 #define PATIENCE_NS 30000
 #define BYTES_PER_PATIENT_NS 8
 
-static CUdeviceptr on_device(const struct device *device, const volatile void *word) {
-    return device->cells + ((uintptr_t)word - (uintptr_t)device->client->ring.memory->cells);
-}
-
 struct launch {
     struct copy_guard guard;
     struct copy_signal signal;
@@ -57,11 +53,12 @@ static bool take_signal(const struct device *device, const struct step *step, bo
                         struct copy_signal *signal) {
     if (step->kind == STEP_OFFER)
         *signal =
-            (struct copy_signal){(uint32_t *)on_device(device, &step->cell->ready),
-                                 (uint32_t *)on_device(device, &step->cell->done), step->value,
+            (struct copy_signal){(uint32_t *)device_address(device, &step->cell->ready),
+                                 (uint32_t *)device_address(device, &step->cell->done), step->value,
                                  (uint32_t)(PATIENCE_NS + step->bytes / BYTES_PER_PATIENT_NS)};
     else if (step->kind == STEP_WRITE && is_last)
-        *signal = (struct copy_signal){(uint32_t *)on_device(device, step->to), NULL, step->value};
+        *signal =
+            (struct copy_signal){(uint32_t *)device_address(device, step->to), NULL, step->value};
     return signal->word;
 }
 
@@ -83,8 +80,8 @@ static CUresult run_kernel(struct lane *lane, CUstream stream, const struct step
     }
     launch_shape(&launch, i, longest);
     if (i && steps->cell)
-        launch.guard =
-            (struct copy_guard){(uint32_t *)on_device(device, &steps->cell->done), steps->value};
+        launch.guard = (struct copy_guard){(uint32_t *)device_address(device, &steps->cell->done),
+                                           steps->value};
 
     unsigned n_blocks = launch.n_blocks * launch.n_segments;
     *n = i +
@@ -108,12 +105,12 @@ static CUresult run_memory_ops(const struct device *device, CUstream stream,
         if (steps[i].kind == STEP_WRITE)
             ops[i] = (CUstreamBatchMemOpParams){
                 .writeValue = {.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32,
-                               .address = on_device(device, steps[i].to),
+                               .address = device_address(device, steps[i].to),
                                .value = steps[i].value}};
         else
             ops[i] = (CUstreamBatchMemOpParams){
                 .waitValue = {.operation = CU_STREAM_MEM_OP_WAIT_VALUE_64,
-                              .address = on_device(device, &steps[i].cell->done),
+                              .address = device_address(device, &steps[i].cell->done),
                               .value64 = steps[i].value,
                               .flags = CU_STREAM_WAIT_VALUE_GEQ}};
     }
@@ -143,9 +140,9 @@ static unsigned plan_meeting(const struct device *device, const struct step *ste
         take_copies(offer + 2, end, meeting->out, &longest) != end - 1 ||
         longest > MOST_COPY_THREADS * CHUNKS_IN_FLIGHT * COPY_CHUNK_BYTES)
         return 0;
-    meeting->ready = (uint32_t *)on_device(device, &offer->cell->ready);
-    meeting->done = (uint32_t *)on_device(device, &offer->cell->done);
-    meeting->retired = (uint32_t *)on_device(device, &offer->cell->retired);
+    meeting->ready = (uint32_t *)device_address(device, &offer->cell->ready);
+    meeting->done = (uint32_t *)device_address(device, &offer->cell->done);
+    meeting->retired = (uint32_t *)device_address(device, &offer->cell->retired);
     return (unsigned)MIN(divide_up(longest, COPY_CHUNK_BYTES), MOST_COPY_THREADS);
 }
 
@@ -157,6 +154,8 @@ bool lane_run(struct lane *lane, CUstream stream, struct error *error) {
     if (script->is_incomplete)
         return error_no_memory(error);
     IN_CONTEXT(lane->device->context);
+    if (!device_pin_cells(lane->device, error))
+        return false;
     struct copy_meeting meeting;
     unsigned n_threads = script->may_spin ? plan_meeting(lane->device, step, end, &meeting) : 0;
     if (n_threads)

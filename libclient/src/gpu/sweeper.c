@@ -58,8 +58,7 @@ static void device_free(struct device *device, bool keeps_memory) {
     if (!keeps_memory && device_is_alive(device)) {
         IN_CONTEXT(device->context);
         cuda.cuEventDestroy(device->probe);
-        if (device->has_pinned_cells)
-            cuda.cuMemHostUnregister(device->client->ring.memory->cells);
+        device_unpin_cells(device);
     }
     if (device->retains_primary_context)
         cuda.cuDevicePrimaryCtxRelease(device->ordinal);
