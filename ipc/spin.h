@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sched.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -25,8 +26,9 @@ static inline struct timespec timespec_from_ns(uint64_t ns) {
 #define MOST_SPIN_NS (16 * MICROSECOND)
 
 /* One turn of a spin that has found nothing for idle_ns. The peer may be waiting for this very
- * core, but a yield also delays its answer; so yields grow rare while nobody takes them up. */
-static inline void spin_relax(uint64_t idle_ns) {
+ * core, but a yield also delays its answer; so yields grow rare while nobody takes them up.
+ * True if somebody just has. */
+static inline bool spin_relax(uint64_t idle_ns) {
     static _Thread_local uint64_t patience_ns, yielded_ns;
 
     if (idle_ns < yielded_ns)
@@ -37,13 +39,14 @@ static inline void spin_relax(uint64_t idle_ns) {
         uint64_t away_ns = now_ns() - start, longer = 2 * patience_ns + LEAST_SPIN_NS;
         patience_ns = away_ns > EMPTY_YIELD_NS ? 0 : longer < MOST_SPIN_NS ? longer : MOST_SPIN_NS;
         yielded_ns = idle_ns + away_ns;
-        return;
+        return away_ns > EMPTY_YIELD_NS;
     }
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
     __asm__ volatile("yield");
 #endif
+    return false;
 }
 
 /* How long to sleep between looks at a word that nobody can signal, such as one that a GPU writes.

@@ -439,6 +439,7 @@ bool cluster_poll(void) {
     if (!flush_by_ns || (flush_by_ns > 1 && now_ns() < flush_by_ns))
         return false;
     flush();
+    loop_expect_input();
     return false;
 }
 

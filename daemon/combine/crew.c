@@ -28,6 +28,7 @@
 
 /* Bridges the gap between the operations of a busy group; waking costs a good part of this. */
 #define SPIN_TIME (200 * MICROSECOND)
+#define CROWDED_SPIN_TIME (20 * MICROSECOND) /* once another thread has wanted the core */
 
 struct member {
     UNSHARED _Atomic int64_t unclaimed[N_SLOTS]; /* lost races take it below zero */
@@ -130,12 +131,14 @@ static void *member_main(void *argument) {
     unsigned index = (unsigned)(member - member->crew->members);
     while (!atomic_load(&member->crew->stopping)) {
         member_sleep(member, index);
-        for (uint64_t since = now_ns(), idle = 0; idle < SPIN_TIME; idle = now_ns() - since) {
+        uint64_t spin_time = SPIN_TIME;
+        for (uint64_t since = now_ns(), idle = 0; idle < spin_time; idle = now_ns() - since) {
             if (slots_with_tiles(member)) {
                 member_work(member, index);
                 since = now_ns();
-            } else {
-                spin_relax(idle);
+                spin_time = SPIN_TIME;
+            } else if (spin_relax(idle)) {
+                spin_time = CROWDED_SPIN_TIME;
             }
         }
     }

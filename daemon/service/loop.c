@@ -17,10 +17,11 @@
 #define MOST_EVENTS_AT_ONCE 64
 #define EVENTS_TURN_NS (100 * MICROSECOND)
 
-static bool was_routine, expects_input;
+static bool was_routine;
+static uint64_t input_due_ns;
 
 void loop_expect_input(void) {
-    expects_input = true;
+    input_due_ns = now_ns() + BUSY_SOCKET_NS;
 }
 
 void loop_stay_idle(void) {
@@ -56,7 +57,7 @@ static bool sleep_on_events(sd_event *event, uint64_t timeout_ns) {
 }
 
 void loop_run(sd_event *event, bool (*until)(void), uint64_t deadline_ns) {
-    uint64_t active_ns = now_ns(), event_ns = 0, looked_ns = 0;
+    uint64_t active_ns = now_ns(), looked_ns = 0;
 
     while (!until()) {
         bool progress = poll_memory();
@@ -70,17 +71,17 @@ void loop_run(sd_event *event, bool (*until)(void), uint64_t deadline_ns) {
             uint64_t timeout_ns = polls ? poll_interval_ns(idle_ns) : UINT64_MAX;
             if (!polls)
                 spares_clear(&spares);
-            if (sleep_on_events(event, MIN(timeout_ns, deadline_ns - now)))
-                active_ns = event_ns = now_ns();
+            if (sleep_on_events(event, MIN(timeout_ns, deadline_ns - now))) {
+                active_ns = now_ns();
+                loop_expect_input();
+            }
             continue;
         }
-        if (expects_input || now - event_ns < BUSY_SOCKET_NS ||
-            now - looked_ns > QUIET_SOCKET_PERIOD_NS) {
-            expects_input = false;
+        if (now < input_due_ns || now - looked_ns > QUIET_SOCKET_PERIOD_NS) {
             looked_ns = now;
             reserve_refill();
             if (dispatch_events(event)) {
-                event_ns = now;
+                loop_expect_input();
                 progress = true;
             }
         }

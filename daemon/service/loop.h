@@ -12,5 +12,5 @@ void loop_run(sd_event *event, bool (*until)(void), uint64_t deadline_ns);
 /* From the handler of a routine event, such as a heartbeat: nothing is worth spinning for. */
 void loop_stay_idle(void);
 
-/* Has it look at the sockets next. */
+/* Has it watch the sockets closely for a while. */
 void loop_expect_input(void);
