@@ -35,9 +35,13 @@ bool reserve_lend(void) {
 
 void *reserve_try_malloc(size_t size) {
     void *memory;
-    while (!(memory = malloc(size)) && reserve_lend())
+    while (!(memory = spares_take(&spares, size)) && reserve_lend())
         ;
     return memory;
+}
+
+void reserve_free(void *memory) {
+    spares_give(&spares, memory);
 }
 
 bool reserve_check(struct error *error) {

@@ -9,9 +9,10 @@
 __attribute__((returns_nonnull)) void *reserve_malloc(size_t size);
 
 /* For talking to clients, so that they can be told what has failed. The first gives up a piece, but
- * none that reserve_malloc() may need, and the second is malloc() with its help. */
+ * none that reserve_malloc() may need, and the second takes from the spares with its help. */
 bool reserve_lend(void);
 void *reserve_try_malloc(size_t size);
+void reserve_free(void *memory);
 
 /* Refuses what would use up the loans for good. */
 bool reserve_check(struct error *error);

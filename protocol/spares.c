@@ -4,7 +4,7 @@
 
 #include "protocol/util.h"
 
-#define GRAIN 64
+#define GRAIN 16
 
 #ifdef __SANITIZE_ADDRESS__
 #define MOST_BYTES 0 /* a kept block would hide its use after being freed */
@@ -24,6 +24,7 @@ void *spares_take(struct spares *spares, size_t size) {
         return malloc(grains * GRAIN);
     spares->by_size[grains] = spare->next;
     spares->bytes -= grains * GRAIN;
+    prefetch(spare->next, size);
     return spare;
 }
 

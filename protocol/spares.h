@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#define SPARE_SIZES 64
+#define SPARE_SIZES 256
 
 struct spares {
     struct spare *by_size[SPARE_SIZES];

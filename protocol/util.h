@@ -54,3 +54,10 @@ static inline void text_defuse(char *text) {
         for (size_t n = text_control_length(text); n; n--)
             text[n - 1] = '?';
 }
+
+/* A bundle's operations outgrow the caches, and no CPU foresees the way through a list. Accepts
+ * NULL. */
+static inline void prefetch(const void *object, size_t size) {
+    for (size_t at = 0; object && at < size; at += 64)
+        __builtin_prefetch((const char *)object + at, 1);
+}

@@ -332,6 +332,7 @@ bool members_poll(void) {
                may_be_admitted(member, request)) {
             if (!parts)
                 now = now_ns();
+            prefetch(request->queue_next, sizeof(*request));
             parts += description_parts(request->description);
             proxy_announce(request, true);
             member_admit(member, request, now);

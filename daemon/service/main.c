@@ -138,7 +138,7 @@ static void prepare_process(void) {
     getrlimit(RLIMIT_NOFILE, &files);
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
-    json_set_alloc_funcs(reserve_try_malloc, free);
+    json_set_alloc_funcs(reserve_try_malloc, reserve_free);
     prctl(PR_SET_TIMERSLACK, MICROSECOND); /* short sleeps are how GPUs are watched */
 }
 

@@ -91,7 +91,7 @@ static void answer(struct reply *reply, const char *key, json_t *value) {
     connection->n_unanswered--;
     connection_touch(connection);
     connection_unref(connection);
-    free(reply);
+    reserve_free(reply);
 }
 
 void reply_result(struct reply *reply, json_t *result) {
