@@ -255,7 +255,9 @@ class Script(Contender):
         words += [f"--budget={self.budget_ms}"]
         words += [f"{case.operation},{case.memory},{case.ranks},{case.size}" for case in cases]
         environment = {"GLOO_SOCKET_IFNAME": "lo"} | self.machine.on_own_gpu()
-        return Command(cases, words, environment | {"COLLD_SOCKET": s for s in sockets})
+        if sockets:
+            environment["COLLD_SOCKET"] = sockets[0]
+        return Command(cases, words, environment)
 
 
 class Gloo(Script):

@@ -35,6 +35,7 @@ def sparse_values(rows: torch.Tensor) -> torch.Tensor:
 
 
 def sparse(team: Team, size: int, device: str) -> Workload:
+    torch.sparse.check_sparse_tensor_invariants.disable()
     n_rows = size // (WIDTH * ELEMENT_BYTES)
     slots = slots_for((1 + team.ranks) * (size + 8 * n_rows))
     own_rows = [sparse_rows(slot * team.ranks + team.rank, n_rows) for slot in range(slots)]
@@ -43,7 +44,7 @@ def sparse(team: Team, size: int, device: str) -> Workload:
 
     def all_reduce(slot: int) -> None:
         # The result replaces the tensor's arrays, so each call wraps the inputs anew.
-        tensor = torch.sparse_coo_tensor(*inputs[slot], (HEIGHT, WIDTH), check_invariants=False)
+        tensor = torch.sparse_coo_tensor(*inputs[slot], (HEIGHT, WIDTH))
         dist.all_reduce(tensor)
         latest[:] = [tensor]
 

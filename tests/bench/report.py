@@ -93,7 +93,7 @@ def label_columns(table: Table) -> list[Column]:
 def reference_columns(table: Table, judge: Judge) -> list[Column]:
     def rate(case: Case) -> str:
         figure = judge.own(case)
-        return format_number(figure and table.work(case) / figure.time_us / 1e3)
+        return format_number(table.work(case) / figure.time_us / 1e3 if figure else None)
 
     references = [table.references[case] for case in table.cases]
     outcomes = [judge.schedule.outcome(table.contenders[0], case) for case in references]

@@ -78,11 +78,13 @@ class Plan:
     def __init__(self, machine: Machine, options: argparse.Namespace) -> None:
         self.options = options
         self.best_memory = "gpu" if machine.gpu else "host"
+        kinds: list[type[Contender]] = [Colld, BareSocket, StandIn, Python, Gloo, Nccl, OpenMpi]
         self.colld, self.socket, self.stand_in, self.python, self.gloo, self.nccl, self.mpi = (
-            kind(machine, options.budget)
-            for kind in (Colld, BareSocket, StandIn, Python, Gloo, Nccl, OpenMpi)
+            kind(machine, options.budget) for kind in kinds
         )
-        self.multi_rank = [MultiRankNccl(machine, options.budget, path) for path in options.nccl]
+        self.multi_rank: list[Contender] = [
+            MultiRankNccl(machine, options.budget, path) for path in options.nccl
+        ]
 
     def grid(
         self,

@@ -55,6 +55,8 @@ misuse_is_told_from_refusal_and_absence() {
     exits_with 2 "$collctl" bench --ranks 2 --root 2
     exits_with 2 "$collctl" bench --ranks 2 --sockets a,b,c
     exits_with 2 "$collctl" bench --sockets a,
+    exits_with 2 "$collctl" bench --row all_reduce,colour=red
+    exits_with 2 "$collctl" bench --row barrier --row startup
     exits_with 3 "$collctl" bench --sockets "$COLLD_SOCKET,$scratch/nobody"
     exits_with 1 "$collctl" group missing
     exits_with 1 "$collctl" bench --memory gpu
@@ -76,7 +78,16 @@ every_operation_is_right() {
     shows ' 0 OK$' "${quick[@]}" --operation all --ranks 3 --root 1 --sizes 0,1000
     shows ' 0 OK$' "${quick[@]}" --operation all_reduce,gather_v --sizes 1000 --memory malloc
     shows ' 0 OK$' "${quick[@]}" --ranks 3 --sizes 5000 --dtype float8_e5m2 --op avg
+    shows 'offset 2.*depth 3' "${quick[@]}" --row all_reduce,size=998,dtype=bfloat16,offset=2,depth=3
     has_no_groups || die "the bench left groups behind"
+}
+
+the_comparison_judges_its_rows() {
+    command -v python3 >/dev/null || return 0
+    BUILD_DIR=$bin/.. exits_with 0 "$(dirname "${BASH_SOURCE[0]}")/run.sh" socket --sizes 64 \
+        --budget 1 --json "$scratch/figures"
+    jq -e '[.tables[].rows[] | .figures[0].wrong, (.verdicts[0].met | type)] ==
+           [0, "boolean", 0, "boolean"]' "$scratch/figures" >/dev/null
 }
 
 a_dead_rank_ends_the_bench() {
@@ -162,8 +173,8 @@ a_dead_daemon_ends_the_bench() {
 
 start_private_daemon "$1" '{"gpus": [], "groups": [{"group": "007", "size": 2}, {"group": "größe", "size": 1}]}'
 for behaviour in misuse_is_told_from_refusal_and_absence names_stay_text every_operation_is_right \
-    a_dead_rank_ends_the_bench a_signal_ends_the_bench a_cluster_is_shown_and_measured \
-    a_dead_daemon_ends_the_bench; do
+    the_comparison_judges_its_rows a_dead_rank_ends_the_bench a_signal_ends_the_bench \
+    a_cluster_is_shown_and_measured a_dead_daemon_ends_the_bench; do
     echo "$behaviour"
     "$behaviour"
 done

@@ -7,6 +7,9 @@
 
 #define PAGE_BYTES (4 * KiB)
 
+/* Like the frameworks' allocators. CUDA shares memory of other sizes in small, slow pages. */
+#define GRANULE_BYTES (64 * KiB)
+
 static void *allocate_pages(size_t bytes) {
     void *memory = aligned_alloc(PAGE_BYTES, align_up(bytes, PAGE_BYTES));
     if (!memory)
@@ -22,7 +25,7 @@ static void reserve(const struct memory_kind *kind, char **memory, size_t *capac
         return;
     if (*memory)
         kind->release(*memory);
-    *capacity = MAX(bytes, PAGE_BYTES);
+    *capacity = align_up(MAX(bytes, 1), GRANULE_BYTES);
     *memory = kind->allocate(*capacity);
 }
 
