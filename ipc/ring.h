@@ -27,8 +27,12 @@ struct cell {
     /* Set by colld while it expects the operation to wait for other ranks or for a GPU. Otherwise a
      * kernel may keep its GPU for a result that is only microseconds away. */
     _Atomic uint32_t takes_long;
-    /* Set by colld with the outcome, if no other client uses this one's GPUs. */
-    _Atomic uint32_t is_alone;
+    _Atomic uint32_t hints; /* set by colld with a success */
+};
+
+enum hint {
+    HINT_ALONE = 1, /* no other client uses this one's GPUs */
+    HINT_SPREAD = 2 /* the group has used several workers, or has ranks on other nodes */
 };
 
 #define ENTRY_IS_READY 0x80000000U /* with n_ops: the input is there, whatever `ready` says */

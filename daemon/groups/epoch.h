@@ -16,6 +16,7 @@ struct epoch {
     bool has_lost_ranks;
     node_set nodes; /* that have had a member in it */
     bool has_other_nodes;
+    gpu_set gpus; /* from which its operations' data has come */
     uint32_t n_members_here;
 
     struct request *requests;     /* all unfinished ones */

@@ -11,7 +11,8 @@ typedef void buffer_callback(void *context, const struct error *error);
 
 struct buffer {
     unsigned refs;
-    int gpu; /* NO_GPU on the host */
+    int gpu;        /* NO_GPU on the host */
+    gpu_set origin; /* the GPU whose data a client keeps in it, also on the host */
     bool is_storage;
     struct user *user;
     struct charge charges[2];

@@ -67,10 +67,12 @@ static bool register_gpu_memory(struct command *command, struct error *error) {
     import->reply = command->reply;
     import->buffer = buffer_import(command->connection->holder.user, worker->gpu, TAKE(description),
                                    command->fds, on_imported, import, error);
-    if (import->buffer)
-        return true;
-    free(import);
-    return false;
+    if (!import->buffer) {
+        free(import);
+        return false;
+    }
+    import->buffer->origin = GPU_BIT(worker->gpu);
+    return true;
 }
 
 bool buffer_register_command(struct command *command, struct error *error) {
@@ -100,9 +102,11 @@ bool buffer_register_command(struct command *command, struct error *error) {
         cards_add(&command->connection->cards, worker);
     struct buffer *buffer =
         buffer_map(command->connection->holder.user, command->fds->fds[0], params->size, error);
-    if (buffer)
-        answer_with_buffer(command->reply, buffer);
-    return buffer;
+    if (!buffer)
+        return false;
+    buffer->origin = worker ? GPU_BIT(worker->gpu) : 0;
+    answer_with_buffer(command->reply, buffer);
+    return true;
 }
 
 bool buffer_release_command(struct command *command, struct error *error) {

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <utlist.h>
 
+#include "daemon/groups/epoch.h"
 #include "daemon/service/ring.h"
 
 static uint64_t n_completed, n_failed, n_by_origin[3];
@@ -131,6 +132,7 @@ static bool resolve_operand(struct request *request, enum role role, uint64_t of
 
     if (buffer->gpu != NO_GPU)
         request->gpu = buffer->gpu;
+    request->member->epoch->gpus |= buffer->origin;
     request->ports[role] = (struct port){buffer_ref(buffer), offset, operand->window,
                                          operand->window ? &request->rounds : NULL};
     request->extents[role] =

@@ -164,18 +164,25 @@ void ring_notify(const struct call *call, const char *method, json_t *params) {
     atomic_store(&ring->memory->notices, ++ring->notices);
 }
 
+static uint32_t hints_for(const struct call *call) {
+    const struct epoch *epoch = call->member->epoch;
+    /* Other nodes' daemons may serve the same card. */
+    if (!epoch || epoch->has_other_nodes)
+        return HINT_SPREAD;
+    return (cards_are_exclusive(call->connection->cards) ? HINT_ALONE : 0) |
+           (gpu_set_size(epoch->gpus) > 1 ? HINT_SPREAD : 0);
+}
+
 void ring_release_cell(const struct call *call, const struct error *error) {
     struct ring *ring = call->connection->ring;
     int64_t cell = call->cell;
-    /* Other nodes' daemons may serve the same card. */
-    bool is_alone = cards_are_exclusive(call->connection->cards) && !error && call->member->epoch &&
-                    !call->member->epoch->has_other_nodes;
 
     if (error)
         ring_notify(call, "failure", json_pack("{so}", "error", error_to_json(error)));
     ring->calls[cell] = NULL;
     atomic_store_explicit(&ring->memory->cells[cell].takes_long, 0, memory_order_relaxed);
-    atomic_store_explicit(&ring->memory->cells[cell].is_alone, is_alone, memory_order_relaxed);
+    atomic_store_explicit(&ring->memory->cells[cell].hints, error ? 0 : hints_for(call),
+                          memory_order_relaxed);
     if (!error || !atomic_load(&ring->memory->cells[cell].holds))
         atomic_store_explicit(&ring->memory->cells[cell].done, error ? CELL_FAILED : CELL_FINISHED,
                               memory_order_release);

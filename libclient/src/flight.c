@@ -191,8 +191,7 @@ static void settle(struct flight *flight, const struct error *error) {
     DL_DELETE2(group->flights, flight, group_prev, group_next);
     group->n_flights--;
     if (flight->script && flight->has_collective)
-        atomic_store_explicit(&group->is_alone_on_gpu, flight->cell->is_alone,
-                              memory_order_relaxed);
+        atomic_store_explicit(&group->hints, flight->cell->hints, memory_order_relaxed);
     for (uint32_t i = 0; i < flight->n_tasks; i++) {
         struct task *task = flight->tasks[i];
         household_note_wait(task, false);

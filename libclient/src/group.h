@@ -31,7 +31,7 @@ struct coll_group {
     bool has_held_cells;
     bool lets_streams_go; /* it has aborted, is recovering or has left */
     _Atomic bool has_buffered;
-    _Atomic bool is_alone_on_gpu; /* as of its last collective, for which all ranks have come */
+    _Atomic uint32_t hints; /* as of its last collective, for which all ranks have come */
 
     _Atomic unsigned n_replays;       /* captured submissions whose graphs are alive */
     struct lane *_Atomic replay_lane; /* from its first capture on */

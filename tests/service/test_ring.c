@@ -73,6 +73,23 @@ static void an_operation_with_a_cell_reads_its_input_only_once_that_is_ready(voi
     assert_int_equal(outcome_of(&client, 3), CELL_FINISHED);
 }
 
+static void an_entry_may_say_that_its_input_is_ready(void **state) {
+    struct client client = client_new();
+    struct request received = post_recv(join(2, 1), 0, 0);
+    assert_ok(call(client.member->wire, "ring.prepare",
+                   "{'slot': 0, 'method': 'send', 'params': %s}",
+                   send_params(region_new(client.member, 1, 42), "")));
+    struct ring_entry *entry = client.ring->entries;
+    entry->after_line = client.member->wire->last_id;
+    entry->n_ops = 1 | ENTRY_IS_READY;
+    atomic_store(&entry->sequence, 1);
+    wire_send_bytes(client.member->wire, "\n", 1, NULL, 0);
+
+    assert_delivers(received, 42);
+    assert_int_equal(outcome_of(&client, 0), CELL_FINISHED);
+    assert_int_equal(client.ring->cells[0].hints, 0);
+}
+
 static void entries_and_lines_keep_the_order_in_which_they_were_written(void **state) {
     struct client client = client_new();
     struct member *peer = join(2, 1);
@@ -223,6 +240,7 @@ static void a_ring_s_buffer_is_released_only_with_its_connection(void **state) {
 int main(void) {
     const struct CMUnitTest cases[] = {
         CASE(an_operation_with_a_cell_reads_its_input_only_once_that_is_ready),
+        CASE(an_entry_may_say_that_its_input_is_ready),
         CASE(entries_and_lines_keep_the_order_in_which_they_were_written),
         CASE(a_sleeping_colld_is_woken_for_an_entry),
         CASE(a_lost_peer_releases_a_cell_and_is_told_of),

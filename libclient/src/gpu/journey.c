@@ -144,7 +144,7 @@ static bool end_leg(struct journey *journey, struct leg *leg, struct error *erro
  * posted long ahead, and a graph outlives what is known now. */
 static bool may_spin(const struct journey *journey, const struct flight *flight) {
     const struct device *device = journey->legs->lane->device;
-    return flight->has_collective && flight->group->is_alone_on_gpu && !journey->is_captured &&
+    return flight->has_collective && flight->group->hints & HINT_ALONE && !journey->is_captured &&
            !device->is_under_mps && !device->has_watchdog;
 }
 

@@ -29,10 +29,11 @@ static uint64_t payload_of(const struct task *task) {
 }
 
 /* The payload up to which the host's slot is quicker than switching to colld-gpu's context. Each
- * rank's copies add to the first, and MPS takes the cost out of the second. */
+ * rank's copies add to the first, and MPS takes the cost out of the second, unless a launch of
+ * NCCL follows. */
 static uint64_t slot_threshold(const struct task *task, const struct device *device) {
-    if (device->is_under_mps)
-        return 4 * KiB;
+    if (device->is_under_mps && !(task->group->hints & HINT_SPREAD))
+        return 16 * KiB;
     return task->operation.size <= 2 ? MiB : MAX(256 * KiB / task->operation.size, 4 * KiB);
 }
 
