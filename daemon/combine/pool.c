@@ -20,9 +20,9 @@
 /* From here on it pays to take cores from the clients, which only wait. */
 #define ALL_THREADS_TRAFFIC (16 * MiB)
 
-/* About a last-level cache: the results would leave it before anybody reads them. Streaming is a
- * little slower at half of this, and twice as fast at double. */
-#define STREAMING_TRAFFIC (32 * MiB)
+/* A result is read on another core than it is written on, so caching it gains little. From here on,
+ * streaming is up to a third faster, even for a client that reads its result at once. */
+#define STREAMING_TRAFFIC MiB
 
 /* A spinning thread has claimed its share by then. Helping sooner only moves its cache lines. */
 #define HELP_DELAY (1 * MICROSECOND)
