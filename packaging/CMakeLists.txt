@@ -3,16 +3,21 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-set_target_properties(collctl PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
+# Each is built with its final search path. CMake would otherwise keep room for that with empty
+# entries, which make the loader look in the current directory.
+set_target_properties(collctl PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+                                         INSTALL_RPATH "$ORIGIN/${bin_to_lib};$ORIGIN/../lib")
 install(TARGETS colld collctl)
 # NCCL and Open MPI are often outside the loader's path.
 if(TARGET colld-gpu)
   cmake_path(GET NCCL_LIBRARY PARENT_PATH real_nccl_folder)
-  set_target_properties(colld-gpu PROPERTIES INSTALL_RPATH ${real_nccl_folder})
+  set_target_properties(colld-gpu PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+                                             INSTALL_RPATH ${real_nccl_folder})
   install(TARGETS colld-gpu)
 endif()
 if(TARGET colld-link)
-  set_target_properties(colld-link PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(colld-link PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+                                              INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS colld-link)
 endif()
 if(TARGET nccl_stand_in)

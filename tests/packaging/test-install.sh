@@ -16,6 +16,10 @@ done >paths
 cat "$lib"/pkgconfig/* "$lib"/cmake/colld/* >>paths
 refuses 1 "" grep -F -e "$root/" -e "$build/" -e "$scratch" paths
 
+echo "No program of the build tree looks for libraries in the current directory."
+readelf -d "$bin"/coll* | grep PATH >paths
+refuses 1 "" grep -F -e '[:' -e '::' -e ':]' paths
+
 echo "The library has a version and only public symbols, and the programs need no CUDA."
 [[ $(readelf -d "$library") == *"soname: [libcollclient.so.0]"* ]]
 nm -D --defined-only "$library" >symbols
