@@ -17,6 +17,7 @@ static unsigned n_pieces;
 void *reserve_malloc(size_t size) {
     void *memory;
     while (!(memory = malloc(size))) {
+        spares_clear(&spares);
         if (!n_pieces) {
             log_line(LOG_ERR, "out of memory");
             abort();
@@ -27,6 +28,7 @@ void *reserve_malloc(size_t size) {
 }
 
 bool reserve_lend(void) {
+    spares_clear(&spares);
     if (n_pieces <= NEVER_LENT)
         return false;
     free(pieces[--n_pieces]);
@@ -45,13 +47,13 @@ void reserve_free(void *memory) {
 }
 
 bool reserve_check(struct error *error) {
-    if (n_pieces < N_PIECES)
-        spares_clear(&spares);
     reserve_refill();
     return n_pieces >= FEWEST_TO_ADMIT || error_no_memory(error);
 }
 
 void reserve_refill(void) {
+    if (n_pieces < N_PIECES)
+        spares_clear(&spares);
     while (n_pieces < N_PIECES && (pieces[n_pieces] = malloc(PIECE_BYTES)))
         n_pieces++;
 }

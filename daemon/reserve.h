@@ -8,8 +8,8 @@
 /* Never NULL. The result is freed with free(). */
 __attribute__((returns_nonnull)) void *reserve_malloc(size_t size);
 
-/* For talking to clients, so that they can be told what has failed. The first gives up a piece, but
- * none that reserve_malloc() may need, and the second takes from the spares with its help. */
+/* For talking to clients, so that they can be told what has failed. The first gives up the spares
+ * and a piece, but none that reserve_malloc() may need. The second allocates with its help. */
 bool reserve_lend(void);
 void *reserve_try_malloc(size_t size);
 void reserve_free(void *memory);

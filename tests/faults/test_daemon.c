@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "ipc/ring.h"
 #include "tests/service/library.h"
 #include "tests/support/usage.h"
 
@@ -134,6 +135,34 @@ static void without_memory_a_long_queue_breaks_only_its_own_epoch(void **state) 
     assert_delivers(waiting, 3);
 }
 
+static int64_t send_long_bundle(struct wire *wire, int n_operations) {
+    json_t *operation =
+        parse("{'method': 'all_reduce', 'params': {'group': 'none', 'count': 1,"
+              " 'dtype': 'float32', 'op': 'sum', 'send': {'buffer': 1, 'offset': 0},"
+              " 'recv': {'buffer': 1, 'offset': 0}}}");
+    json_t *operations = json_array();
+    while (n_operations-- > 0)
+        json_array_append(operations, operation);
+    return wire_send_json(wire, "bundle", json_pack("{so}", "ops", operations), NULL, 0);
+}
+
+static void what_a_line_has_borrowed_returns_while_colld_stays_busy(void **state) {
+    struct member *late = join(2, 0);
+    struct wire *greedy = connection(), *modest = connection();
+    assert_ok(call(late->wire, "ring.open", "{'buffer': %" PRId64 "}",
+                   buffer_new(late->wire, sizeof(struct ring_memory))->id));
+    post(late->wire, "barrier", "{'group': 'g', 'cell': 0}");
+    make_memory_scarce();
+    send_long_bundle(greedy, 12000);
+    shutdown(greedy->fd, SHUT_WR);
+    while (keep(wire_next(greedy, PATIENCE_MS)))
+        continue;
+
+    assert_ok(call(modest, "status", "{}"));
+    assert_non_null(json_at(keep(wire_reply(modest, send_long_bundle(modest, 500))), "error"));
+    assert_ok(call(modest, "status", "{}"));
+}
+
 static void without_memory_a_huge_line_fails_alone(void **state) {
     enum {
         N_ELEMENTS = 300000
@@ -191,6 +220,7 @@ int main(void) {
         CASE(without_memory_creating_a_group_fails_alone),
         CASE(without_memory_a_long_queue_breaks_only_its_own_epoch),
         CASE(without_memory_a_huge_line_fails_alone),
+        CASE(what_a_line_has_borrowed_returns_while_colld_stays_busy),
         CASE(without_descriptors_only_what_needs_one_fails),
     };
     return cmocka_run_group_tests_name("daemon", cases, NULL, NULL);
