@@ -114,8 +114,7 @@ void flight_launch(struct flight *flight, bool is_pumped, coll_request *request)
     for (uint32_t i = 0; i < flight->n_tasks; i++) {
         enum method method = flight->tasks[i]->operation.method;
         flight->n_missing_results += method_has_result(method);
-        flight->has_collective |=
-            task_needs_peers(flight->tasks[i]) && methods[method].family != FAMILY_PAIR;
+        flight->has_collective |= task_is_collective(flight->tasks[i]);
         flight->has_barrier |= method == METHOD_BARRIER;
     }
     flight->number = ++group->n_launched;

@@ -104,6 +104,10 @@ static inline bool task_needs_peers(const struct task *task) {
     return methods[task->operation.method].family != FAMILY_VALUE;
 }
 
+static inline bool task_is_collective(const struct task *task) {
+    return task_needs_peers(task) && methods[task->operation.method].family != FAMILY_PAIR;
+}
+
 /* {"method": ..., "params": ...} */
 json_t *task_to_json(const struct task *task);
 

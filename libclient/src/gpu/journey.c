@@ -142,10 +142,17 @@ static bool end_leg(struct journey *journey, struct leg *leg, struct error *erro
 /* That saves two launches. But a kernel that waits keeps the GPU from other processes, a display's
  * watchdog ends it, and under MPS killing its process would harm the others. A receive may be
  * posted long ahead, and a graph outlives what is known now. */
-static bool may_spin(const struct journey *journey, const struct flight *flight) {
+static bool may_spin(const struct journey *journey) {
+    const struct submission *submission = journey->submission;
     const struct device *device = journey->legs->lane->device;
-    return flight->has_collective && flight->group->hints & HINT_ALONE && !journey->is_captured &&
-           !device->is_under_mps && !device->has_watchdog;
+
+    if (submission->n_flights > 1 || !(submission->flights->group->hints & HINT_ALONE) ||
+        journey->is_captured || device->is_under_mps || device->has_watchdog)
+        return false;
+    for (const struct task *task = submission->tasks; task; task = task->next)
+        if (!task_is_collective(task))
+            return false;
+    return true;
 }
 
 static bool queue_offers(struct journey *journey, struct leg *leg, struct error *error) {
@@ -160,7 +167,7 @@ static bool queue_offers(struct journey *journey, struct leg *leg, struct error 
         else
             script_write(flight->script, &flight->cell->ready, 1);
     }
-    leg->lane->script.may_spin = may_spin(journey, journey->submission->flights);
+    leg->lane->script.may_spin = may_spin(journey);
     /* Every `ready` of every leg comes before any wait; one leg's go in a batch with its waits. */
     return journey->n_legs == 1 || lane_run(leg->lane, leg->stream, error);
 }
@@ -306,8 +313,8 @@ static void pace(const struct journey *journey) {
     const struct task *first = journey->submission->tasks;
     const struct leg *leg = journey->legs;
 
-    if (first->group->flags & COLL_PACE && methods[first->operation.method].family != FAMILY_PAIR &&
-        !leg->slot_payload && !leg->lane->device->is_under_mps)
+    if (first->group->flags & COLL_PACE && task_is_collective(first) && !leg->slot_payload &&
+        !leg->lane->device->is_under_mps)
         group_pace(first->group);
 }
 

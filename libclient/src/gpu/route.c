@@ -28,11 +28,19 @@ static uint64_t payload_of(const struct task *task) {
                task->arrays[ROLE_RECV].bytes + task->arrays[ROLE_RECV_ROWS].bytes);
 }
 
+/* Hints come at any time, so they may only steer what has the same bits on every route. */
+static bool is_known_to_need_nccl(const struct task *task) {
+    const struct operation *operation = &task->operation;
+    return task->group->hints & HINT_SPREAD && (!method_takes(operation->method, P(OP)) ||
+                                                (operation->size <= 2 && operation->op == OP_SUM &&
+                                                 operation->scaling == SCALING_NONE));
+}
+
 /* The payload up to which the host's slot is quicker than switching to colld-gpu's context. Each
  * rank's copies add to the first, and MPS takes the cost out of the second, unless a launch of
  * NCCL follows. */
 static uint64_t slot_threshold(const struct task *task, const struct device *device) {
-    if (device->is_under_mps && !(task->group->hints & HINT_SPREAD))
+    if (device->is_under_mps && !is_known_to_need_nccl(task))
         return 16 * KiB;
     return task->operation.size <= 2 ? MiB : MAX(256 * KiB / task->operation.size, 4 * KiB);
 }
@@ -57,7 +65,7 @@ static bool needs_slot(const struct task *task) {
 }
 
 static bool fits_slot(struct task *tasks, struct leg *leg) {
-    uint64_t payload = 0, exempt = 0, room = 0;
+    uint64_t payload = 0, exempt = 0, room = 0, threshold = UINT64_MAX;
     for (struct task *task = tasks; task; task = task->next) {
         if (task->script != &leg->lane->script)
             continue;
@@ -65,8 +73,9 @@ static bool fits_slot(struct task *tasks, struct leg *leg) {
         payload += payload_of(task);
         exempt += needs_slot(task) ? payload_of(task) : 0;
         room += room_wanted(task);
-        if (task->group->route != COLL_ROUTE_AUTO ||
-            payload - exempt > slot_threshold(task, leg->lane->device) || room > LARGE_SLOT_BYTES)
+        threshold = MIN(threshold, slot_threshold(task, leg->lane->device));
+        if (task->group->route != COLL_ROUTE_AUTO || payload - exempt > threshold ||
+            room > LARGE_SLOT_BYTES)
             return false;
     }
     leg->slot_payload = payload;
