@@ -235,7 +235,7 @@ static struct row_spec parse_row(struct argp_state *state, char *text,
         if (index < 0 || (keys[index] == OPTION_BUSY) != !value)
             argp_error(state, "a row has size=, dtype=, offset=, depth= and busy, not '%s'", field);
         else
-            parse_field(state, keys[index], value, &row);
+            parse_field(state, keys[index], value ? value : "", &row);
     }
     return row;
 }

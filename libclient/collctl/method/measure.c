@@ -138,7 +138,7 @@ static double begin(struct rotation *rotation) {
 /* Laps the slots, as far as the time allows. Returns the latest time of one operation. */
 static double warm_up(const struct rotation *rotation) {
     /* Whoever touches a page of host memory first takes a fault, so there one lap is due. */
-    size_t due = team_max(rotation->method->team, uses_gpu(rotation)) ? 0 : rotation->n_slots;
+    size_t due = team_max(rotation->method->team, uses_gpu(rotation)) > 0 ? 0 : rotation->n_slots;
     size_t wanted = WARM_UP_LAPS * rotation->n_slots;
     double left_ns = WARM_UP_BUDGETS * budget_ns(rotation), each_ns = 0;
 
