@@ -1,6 +1,6 @@
-"""Draws the README's chart from the first table of docs/performance.md.
+"""Draws the first table under a heading of docs/performance.md.
 
-python3 tests/bench/chart.py <docs/performance.md >docs/speed.svg
+python3 tests/bench/chart.py "Ranks on one GPU" <docs/performance.md >docs/speed.svg
 """
 
 import itertools
@@ -10,45 +10,48 @@ from collections.abc import Iterator
 
 Row = dict[str, str]
 
-COLOURS = {"colld": "#1a7f37", "Gloo": "#8c959f", "NCCL": "#54aeff"}
-LEFT, TOP, DECADE, BAR, GAP = 130, 44, 130, 12, 10
-SHORTEST = 100  # microseconds at the axis
+COLOURS = {"colld": "#1a7f37", "Gloo": "#8c959f", "NCCL": "#54aeff", "Open MPI": "#bf8700"}
+LEFT, TOP, LONGEST, BAR, GAP = 130, 44, 440, 12, 10
 
 
-def first_table(lines: Iterator[str]) -> list[Row]:
+def first_table(lines: Iterator[str], heading: str) -> list[Row]:
+    lines = itertools.dropwhile(lambda line: line != f"## {heading}\n", lines)
     start = itertools.dropwhile(lambda line: not line.startswith("|"), lines)
     table = itertools.takewhile(lambda line: line.startswith("|"), start)
     names, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table)
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 
-def best_time(row: Row, library: str) -> int:
+def best_time(row: Row, library: str) -> float:
     cells = [row[name].replace(",", "") for name in row if name.startswith(library)]
-    return round(min(float(cell) for cell in cells if cell[:1].isdigit()))
+    return min(float(cell) for cell in cells if cell[:1].isdigit())
 
 
-def draw(rows: list[Row]) -> Iterator[str]:
-    step = len(COLOURS) * BAR + GAP
+def draw(rows: list[Row], heading: str) -> Iterator[str]:
+    libraries = [library for library in COLOURS if any(n.startswith(library) for n in rows[0])]
+    times = [best_time(row, library) for row in rows for library in libraries]
+    shortest = 10 ** math.floor(math.log10(min(times)))
+    step = len(libraries) * BAR + GAP
     yield (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="680" height="{TOP + len(rows) * step}"'
         ' font-family="sans-serif" font-size="11">'
     )
     yield '<rect width="100%" height="100%" fill="#fff"/>'
     yield (
-        '<text x="10" y="22" font-size="13" font-weight="bold">All-reduce among ranks on one GPU:'
-        f" microseconds, on a logarithmic scale from {SHORTEST}; shorter is better</text>"
+        f'<text x="10" y="22" font-size="13" font-weight="bold">{heading}: µs for an all-reduce,'
+        f" on a logarithmic scale from {shortest}</text>"
     )
     for index, row in enumerate(rows):
         top = TOP + index * step
         yield f'<text x="10" y="{top + 22}">{row["Ranks"]} ranks, {row["Size"]}</text>'
-        for place, (library, colour) in enumerate(COLOURS.items()):
-            time = best_time(row, library)
+        for place, library in enumerate(libraries):
+            time, colour = best_time(row, library), COLOURS[library]
             y = top + place * BAR
-            width = max(1, round(DECADE * math.log10(time / SHORTEST)))
+            width = max(1, round(LONGEST * math.log(time / shortest, max(times) / shortest)))
             yield f'<rect x="{LEFT}" y="{y}" width="{width}" height="{BAR - 1}" fill="{colour}"/>'
-            yield f'<text x="{LEFT + width + 4}" y="{y + BAR - 2}">{library} {time:,}</text>'
+            yield f'<text x="{LEFT + width + 4}" y="{y + BAR - 2}">{library} {time:,g}</text>'
     yield "</svg>"
 
 
 if __name__ == "__main__":
-    print(*draw(first_table(sys.stdin)), sep="\n")
+    print(*draw(first_table(sys.stdin, sys.argv[1]), sys.argv[1]), sep="\n")
