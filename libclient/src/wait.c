@@ -12,9 +12,6 @@
 /* Longer than colld-gpu takes to end once colld has. */
 #define LIFELINE_MS 3000
 
-/* Once another thread has wanted the core. A small operation is over by then. */
-#define CROWDED_SPIN_NS (50 * MICROSECOND)
-
 static bool advance(coll_client *client) {
     bool progress = (client->questions || !ring_is_current(&client->ring)) && client_read(client);
     progress |= flights_pump(client);
@@ -49,7 +46,7 @@ bool client_wait(coll_client *client, bool (*condition)(void *context), void *co
     if (!client->n_sleepers && !client->watched_requests && atomic_load(asleep))
         atomic_store(asleep, 0);
 
-    for (uint64_t active_ns = now_ns(), spin_ns = SPIN_NS;;) {
+    for (uint64_t active_ns = now_ns();;) {
         bool will_be_woken = atomic_load(asleep), progress = advance(client);
         bool holds = condition(context);
         uint64_t now = holds ? 0 : now_ns();
@@ -59,10 +56,9 @@ bool client_wait(coll_client *client, bool (*condition)(void *context), void *co
         }
         if (progress)
             active_ns = now;
-        if (now - active_ns < spin_ns) {
+        if (now - active_ns < SPIN_NS) {
             pthread_mutex_unlock(&client->lock);
-            if (spin_relax(now - active_ns))
-                spin_ns = CROWDED_SPIN_NS;
+            spin_relax(now - active_ns);
             pthread_mutex_lock(&client->lock);
         } else if (!will_be_woken) {
             atomic_store(asleep, 1);
