@@ -2,13 +2,19 @@
  *
  * A whole tile of an aligned job goes from the sources through registers to the targets. Any other
  * tile reads the aligned vectors that hold its bytes and shifts them into place; what comes along
- * with them lies in the same page and is dropped. Its results go through shared memory, from where
- * each target is written at its own alignment. */
+ * with them lies in the same page and is dropped. Its results are shifted within each warp, so that
+ * each target is written at its own alignment.
+ *
+ * None uses shared memory. A multiprocessor makes room for that only while it is empty, so under
+ * MPS such a kernel would wait for the clients' long ones to end. */
 #include "daemon/combine/kernels.h"
 
 #include "daemon/combine/total.cuh"
 
 namespace {
+
+constexpr int WARP_THREADS = 32;
+constexpr unsigned WHOLE_WARP = ~0U;
 
 static_assert(sizeof(uint4) == ACCESS_BYTES && sizeof(job) % sizeof(uint64_t) == 0);
 
@@ -80,22 +86,30 @@ template <int N> DEVICE Array<uint4, N> load_shifted(const Tile &tile, uint32_t 
     return low;
 }
 
-template <int N> DEVICE void store_shifted(const Tile &tile, char *buffer, const uint4 *staged) {
-    int shift = -misalignment(buffer) & (ACCESS_BYTES - 1);
-#pragma unroll
-    for (int i = 0; i < N; i++) {
-        int at = position(i) + shift, index = i * BLOCK_THREADS + threadIdx.x;
-        if (at >= tile.from && at + ACCESS_BYTES <= tile.to)
-            vector_at(buffer, at) = shifted(staged[index], staged[index + 1], shift);
-    }
-    /* Half a warp writes the bytes before the first of those vectors, and half those after. */
-    if (threadIdx.x < 2 * ACCESS_BYTES) {
-        int head_end = tile.from + ((shift - tile.from) & (ACCESS_BYTES - 1));
-        int tail_start = tile.to - ((tile.to - shift) & (ACCESS_BYTES - 1));
-        int start = threadIdx.x < ACCESS_BYTES ? head_end - ACCESS_BYTES : tail_start;
-        int at = start + threadIdx.x % ACCESS_BYTES;
-        if (at >= tile.from && at < tile.to)
-            buffer[at] = reinterpret_cast<const char *>(staged)[at];
+DEVICE uint4 from_lane(uint4 own, int lane) {
+    return make_uint4(__shfl_sync(WHOLE_WARP, own.x, lane), __shfl_sync(WHOLE_WARP, own.y, lane),
+                      __shfl_sync(WHOLE_WARP, own.z, lane), __shfl_sync(WHOLE_WARP, own.w, lane));
+}
+
+/* A thread writes the aligned vector that starts within its own and ends within the next lane's.
+ * The last lane's wraps around to the start of the warp's bytes. That one, and those at the ends of
+ * the data, are written by half the warp, a byte each. */
+DEVICE void store_shifted(const Tile &tile, char *buffer, int own_at, uint4 own, uint4 next) {
+    int shift = -misalignment(buffer) & (ACCESS_BYTES - 1), at = own_at + shift;
+    int lane = threadIdx.x % WARP_THREADS, warp_at = own_at - lane * ACCESS_BYTES;
+    bool wraps = shift && lane == WARP_THREADS - 1;
+    bool is_whole = !wraps && at >= tile.from && at + ACCESS_BYTES <= tile.to;
+    bool is_partial = wraps || (!is_whole && at + ACCESS_BYTES > tile.from && at < tile.to);
+    uint4 vector = shifted(own, next, shift);
+
+    if (is_whole)
+        vector_at(buffer, at) = vector;
+    for (unsigned lanes = __ballot_sync(WHOLE_WARP, is_partial); lanes; lanes &= lanes - 1) {
+        int other = __ffs(lanes) - 1;
+        uint32_t bytes = shifted(from_lane(vector, other), uint4{}, lane % ACCESS_BYTES).x;
+        at = warp_at + (other * ACCESS_BYTES + shift + lane) % (WARP_THREADS * ACCESS_BYTES);
+        if (lane < ACCESS_BYTES && at >= tile.from && at < tile.to)
+            buffer[at] = char(bytes);
     }
 }
 
@@ -110,14 +124,15 @@ template <int N> DEVICE void store(const job &job, const Tile &tile, Array<uint4
         }
         return;
     }
-    __shared__ uint4 staged[N * BLOCK_THREADS + 1]; /* the last is shifted out unread */
 #pragma unroll
-    for (int i = 0; i < N; i++)
-        staged[i * BLOCK_THREADS + threadIdx.x] = results.at[i];
-    __syncthreads(); /* also ends the reading of a source that is a target */
+    for (int i = 0; i < N; i++) {
+        /* Having it, this thread may overwrite what the next has read of a source. */
+        uint4 next = from_lane(results.at[i], (threadIdx.x + 1) % WARP_THREADS);
 #pragma unroll 1
-    for (uint32_t target = 0; target < job.n_targets; target++)
-        store_shifted<N>(tile, tile.buffer(job.n_sources + target), staged);
+        for (uint32_t target = 0; target < job.n_targets; target++)
+            store_shifted(tile, tile.buffer(job.n_sources + target), position(i), results.at[i],
+                          next);
+    }
 }
 
 struct Copy {
