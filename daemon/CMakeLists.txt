@@ -14,7 +14,7 @@ add_library(service STATIC
   cluster/places.c cluster/proxy.c cluster/refrain.c cluster/relay.c cluster/reunion.c
   cluster/span.c
   groups/epoch.c groups/group.c groups/holder.c groups/member.c groups/request.c groups/value.c
-  groups/activity.c groups/world.c
+  groups/activity.c groups/convoy.c groups/world.c
   operations/agreement.c operations/collect.c operations/dense.c operations/description.c
   operations/fetch.c operations/match.c operations/publish.c operations/sparse.c operations/split.c
   run/batch.c run/buffer.c run/chore.c run/communicator.c run/job.c run/scheduler.c run/spawn.c

@@ -1,6 +1,6 @@
 add_library(collclient SHARED
   src/client.c src/directory.c src/failure.c src/flight.c src/group.c src/hold.c src/household.c
-  src/messages.c src/task.c src/operations.c src/region.c src/request.c src/ring.c src/scale.c
+  src/messages.c src/task.c src/operations.c src/region.c src/request.c src/riders.c src/ring.c src/scale.c
   src/staging.c src/submission.c src/wait.c src/gpu/loaded.c)
 target_include_directories(collclient PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_compile_definitions(collclient PRIVATE HASH_NONFATAL_OOM=1)

@@ -69,42 +69,50 @@ static bool overlaps(struct extent_set *set, const struct extent *extent) {
     return tree;
 }
 
-bool footprint_collides(struct footprint *footprint, const struct extent extents[N_ROLES]) {
-    for (enum role role = 0; role < N_ROLES; role++) {
-        const struct extent *extent = &extents[role];
-        if (extent->start < extent->end &&
-            (overlaps(&footprint->writes, extent) ||
-             (role_is_output(role) && overlaps(&footprint->reads, extent))))
-            return true;
-    }
-    return false;
+bool footprint_collides_with_array(struct footprint *footprint, enum role role,
+                                   const struct extent *extent) {
+    return extent->start < extent->end &&
+           (overlaps(&footprint->writes, extent) ||
+            (role_is_output(role) && overlaps(&footprint->reads, extent)));
 }
 
-static void add(struct extent_set *set, struct extent *node) {
+static struct extent_set *set_for(struct footprint *footprint, enum role role) {
+    return role_is_output(role) ? &footprint->writes : &footprint->reads;
+}
+
+void footprint_add_array(struct footprint *footprint, enum role role, struct extent *node) {
+    struct extent_set *set = set_for(footprint, role);
+    if (node->start >= node->end)
+        return;
     set->list_start = set->list ? MIN(set->list_start, node->start) : node->start;
     set->list_end = set->list ? MAX(set->list_end, node->end) : node->end;
     node->subtree_end = 0;
     DL_APPEND2(set->list, node, children[0], children[1]);
 }
 
-static void drop(struct extent_set *set, struct extent *node) {
+void footprint_remove_array(struct footprint *footprint, enum role role, struct extent *node) {
+    struct extent_set *set = set_for(footprint, role);
+    if (node->start >= node->end)
+        return;
     if (node->subtree_end)
         set->tree = erase(set->tree, node);
     else
         DL_DELETE2(set->list, node, children[0], children[1]);
 }
 
-static inline void apply(struct footprint *footprint, struct extent extents[N_ROLES],
-                         void (*change)(struct extent_set *set, struct extent *node)) {
+bool footprint_collides(struct footprint *footprint, const struct extent extents[N_ROLES]) {
     for (enum role role = 0; role < N_ROLES; role++)
-        if (extents[role].start < extents[role].end)
-            change(role_is_output(role) ? &footprint->writes : &footprint->reads, &extents[role]);
+        if (footprint_collides_with_array(footprint, role, &extents[role]))
+            return true;
+    return false;
 }
 
 void footprint_add(struct footprint *footprint, struct extent extents[N_ROLES]) {
-    apply(footprint, extents, add);
+    for (enum role role = 0; role < N_ROLES; role++)
+        footprint_add_array(footprint, role, &extents[role]);
 }
 
 void footprint_remove(struct footprint *footprint, struct extent extents[N_ROLES]) {
-    apply(footprint, extents, drop);
+    for (enum role role = 0; role < N_ROLES; role++)
+        footprint_remove_array(footprint, role, &extents[role]);
 }

@@ -139,6 +139,16 @@ bool operation_check_overlap(const struct operation *operation, uint64_t send, u
                      "is at the same address in both");
 }
 
+bool operations_are_alike(const struct operation *a, const struct operation *b) {
+    return methods[a->method].family == FAMILY_DENSE &&
+           !method_takes(a->method, P(CAPACITY) | P(COUNTS) | P(SEND_COUNTS)) &&
+           a->scaling != SCALING_BUFFER && a->count && b->count && a->method == b->method &&
+           a->dtype == b->dtype && a->op == b->op && a->root == b->root &&
+           a->scaling == b->scaling &&
+           (a->scaling == SCALING_NONE ||
+            (a->scale == b->scale && signbit(a->scale) == signbit(b->scale)));
+}
+
 json_t *starts_to_json(const uint64_t *starts, uint32_t n_blocks) {
     json_t *counts = json_array();
     for (uint32_t block = 0; block < n_blocks; block++)

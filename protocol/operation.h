@@ -101,6 +101,10 @@ static inline bool role_is_output(enum role role) {
     return role >= ROLE_RECV_ROWS;
 }
 
+/* The arrays of a dense operation, apart from its scale. */
+#define FOR_SEND_AND_RECV(role) \
+    for (enum role(role) = ROLE_SEND; (role) <= ROLE_RECV; (role) += ROLE_RECV - ROLE_SEND)
+
 enum scaling {
     SCALING_NONE,
     SCALING_NUMBER,
@@ -158,6 +162,10 @@ bool operation_check(const struct operation *operation, uint64_t bytes[N_ROLES],
 /* Refuses overlaps of send and recv, here addresses in one space, other than the in-place forms. */
 bool operation_check_overlap(const struct operation *operation, uint64_t send, uint64_t recv,
                              struct error *error);
+
+/* Whether two operations of a seat are collectives with even shares and no scale in memory, which
+ * differ at most in their counts, and both move something. */
+bool operations_are_alike(const struct operation *a, const struct operation *b);
 
 /* The parameters, without group, buffers and names. */
 json_t *operation_to_json(const struct operation *operation);

@@ -1,5 +1,6 @@
 #include "daemon/groups/activity.h"
 
+#include "daemon/groups/convoy.h"
 #include "daemon/groups/epoch.h"
 #include "daemon/operations/match.h"
 #include "ipc/spin.h"
@@ -86,26 +87,14 @@ static void append(struct activity *activity, uint32_t size, const struct record
     }
 }
 
-static uint64_t array_bytes(const struct operation *operation, enum role role) {
-    struct layout layout = operation_layout(operation, role);
-    return layout_total(&layout) * dtype_size(operation->dtype);
-}
-
-/* The capacity of an open-ended output says nothing about what was moved. */
-static uint64_t operation_bytes(const struct operation *operation) {
-    uint64_t sent = array_bytes(operation, ROLE_SEND);
-    uint64_t received =
-        method_is_open_ended(operation->method) ? 0 : array_bytes(operation, ROLE_RECV);
-    return MAX(sent, received);
-}
-
-static struct record record_of(const struct request *request, uint8_t outcome, uint64_t now) {
+static struct record record_of(const struct request *request, uint32_t index, uint8_t outcome,
+                               uint64_t now) {
     const struct match *match = request->match;
     return (struct record){
         .ready_ns = request->state == REQUEST_PENDING ? now : request->admitted_ns,
         .matched_ns = match ? match->matched_ns : 0,
         .finished_ns = now,
-        .bytes = operation_bytes(request->operation) + (match ? match->fetched_bytes : 0),
+        .bytes = convoy_description(request, index)->payload + (match ? match->fetched_bytes : 0),
         .epoch = (uint32_t)request->epoch->number,
         .rank = (uint16_t)request->operation->rank,
         .last_rank = match ? (uint16_t)match->last_rank : 0,
@@ -118,29 +107,37 @@ void activity_note_match(const struct match *match, const struct error *error) {
     struct group *group = match->epoch->group;
     struct activity *activity = activity_of(group);
     uint64_t now = now_ns(), first_ns = match->matched_ns, bytes = 0;
+    uint32_t n_ops = request_n_ops(match->requests[0]);
 
-    for (uint32_t i = 0; activity && i < match->n; i++) {
-        struct record record = record_of(match->requests[i], error ? error->kind : OUTCOME_OK, now);
-        first_ns = MIN(first_ns, record.ready_ns);
-        bytes = MAX(bytes, record.bytes);
-        append(activity, group->size, &record);
+    for (uint32_t index = 0; activity && index < n_ops; index++) {
+        uint64_t largest = 0;
+        for (uint32_t i = 0; i < match->n; i++) {
+            struct record record =
+                record_of(match->requests[i], index, error ? error->kind : OUTCOME_OK, now);
+            first_ns = MIN(first_ns, record.ready_ns);
+            largest = MAX(largest, record.bytes);
+            append(activity, group->size, &record);
+        }
+        bytes += largest;
     }
     if (!activity || error)
         return;
-    activity->operations++;
+    activity->operations += n_ops;
     activity->bytes += bytes;
-    activity->wait_ns += match->matched_ns - first_ns;
-    activity->transfer_ns += now - match->matched_ns;
+    activity->wait_ns += n_ops * (match->matched_ns - first_ns);
+    activity->transfer_ns += n_ops * (now - match->matched_ns);
     if (match->n > 1)
-        activity->ranks[match->last_rank].delay_ns += match->matched_ns - first_ns;
+        activity->ranks[match->last_rank].delay_ns += n_ops * (match->matched_ns - first_ns);
 }
 
 void activity_note_unmatched(const struct request *request, const struct error *error) {
     struct group *group = request->epoch->group;
-    struct record record = record_of(request, error->kind, now_ns());
+    uint64_t now = now_ns();
 
-    if (activity_of(group))
+    for (uint32_t index = 0; activity_of(group) && index < request_n_ops(request); index++) {
+        struct record record = record_of(request, index, error->kind, now);
         append(group->activity, group->size, &record);
+    }
 }
 
 static const char *outcome_name(uint8_t outcome) {
@@ -212,10 +209,11 @@ static void append_unfinished(json_t *list, const struct group *group) {
 
     for (const struct epoch *epoch = group->epochs; epoch; epoch = epoch->next) {
         for (const struct request *request = epoch->requests; request; request = request->next) {
-            if (request->state == REQUEST_PENDING || n++ >= MOST_RECORDS)
-                continue;
-            struct record record = record_of(request, OUTCOME_PENDING, now);
-            json_array_append_new(list, record_to_json(&record));
+            uint32_t n_ops = request->state == REQUEST_PENDING ? 0 : request_n_ops(request);
+            for (uint32_t index = 0; index < n_ops && n < MOST_RECORDS; index++, n++) {
+                struct record record = record_of(request, index, OUTCOME_PENDING, now);
+                json_array_append_new(list, record_to_json(&record));
+            }
         }
     }
 }

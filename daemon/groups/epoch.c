@@ -6,7 +6,7 @@
 #include "daemon/cluster/ballot.h"
 #include "daemon/cluster/ledger.h"
 #include "daemon/cluster/proxy.h"
-#include "daemon/groups/request.h"
+#include "daemon/groups/convoy.h"
 #include "daemon/groups/value.h"
 #include "daemon/operations/match.h"
 #include "ipc/spin.h"
@@ -287,10 +287,13 @@ static void admit_collective(struct epoch *epoch, struct request *request) {
     epoch->n_waiting_here += !*queue && !request->member->is_remote;
     request->state = REQUEST_WAITING;
     DL_APPEND2(*queue, request, queue_prev, queue_next);
-    if (epoch->n_ranks_waiting == epoch->group->size)
-        match_start(epoch->collectives, epoch->group->size);
-    else if (epoch->n_ranks_waiting == epoch->group->size - 1)
+
+    uint32_t size = epoch_ref(epoch)->group->size;
+    if (epoch->n_ranks_waiting == size - 1)
         encourage_last_rank(epoch);
+    while (epoch->n_ranks_waiting == size && convoys_even_out(epoch->collectives, size))
+        match_start(epoch->collectives, size);
+    epoch_unref(epoch);
 }
 
 void epoch_expect(struct epoch *epoch, const struct request *request) {
@@ -302,7 +305,6 @@ void epoch_expect(struct epoch *epoch, const struct request *request) {
 }
 
 void epoch_admit(struct epoch *epoch, struct request *request, uint64_t now) {
-    request->state = REQUEST_ADMITTED;
     request->admitted_ns = now;
     request->deadline_ns = request->admitted_ns + request->description->timeout_ms * MILLISECOND;
     watch_deadline(epoch, request->deadline_ns);

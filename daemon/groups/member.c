@@ -7,6 +7,7 @@
 #include "daemon/cluster/ledger.h"
 #include "daemon/cluster/proxy.h"
 #include "daemon/events.h"
+#include "daemon/groups/convoy.h"
 #include "daemon/groups/epoch.h"
 #include "daemon/groups/request.h"
 #include "daemon/groups/value.h"
@@ -299,13 +300,14 @@ void member_enqueue(struct member *member, struct request *request, uint64_t arm
 
 void member_admit(struct member *member, struct request *request, uint64_t now) {
     DL_DELETE2(member->pending, request, queue_prev, queue_next);
-    footprint_add(&member->footprint, request->extents);
-    epoch_admit(request->epoch, request, now);
+    request->state = REQUEST_ADMITTED;
+    if (convoy_occupy(request))
+        epoch_admit(request->epoch, request, now);
 }
 
 void member_forget(struct member *member, const struct request *request) {
-    member->n_unfinished--;
-    if (request->epoch == member->epoch || --member->n_draining)
+    member->n_unfinished -= request_n_ops(request);
+    if (request->epoch == member->epoch || (member->n_draining -= request_n_ops(request)))
         return;
     while (member->drain_waiters) {
         AUTO_FREE struct drain_waiter *waiter = member->drain_waiters;
@@ -316,8 +318,10 @@ void member_forget(struct member *member, const struct request *request) {
 
 /* A bundle that comes through the ring waits until it is whole, so that it shares its launches. */
 static bool may_be_admitted(struct member *member, const struct request *request) {
-    return request_is_ready(request) && request->call->n_added == request->call->n_ops &&
-           !footprint_collides(&member->footprint, request->extents);
+    if (!request_is_ready(request) || request->call->n_added < request->call->n_ops)
+        return false;
+    convoy_complete_footprint(member);
+    return !footprint_collides(&member->footprint, request->extents);
 }
 
 bool members_poll(void) {
@@ -333,7 +337,7 @@ bool members_poll(void) {
             if (!parts)
                 now = now_ns();
             prefetch(request->queue_next, sizeof(*request));
-            parts += description_parts(request->description);
+            parts += description_parts(request->description) + request->n_riders;
             proxy_announce(request, true);
             member_admit(member, request, now);
             progress = true;

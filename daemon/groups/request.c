@@ -5,6 +5,7 @@
 
 #include "daemon/cluster/proxy.h"
 #include "daemon/groups/activity.h"
+#include "daemon/groups/convoy.h"
 #include "daemon/groups/epoch.h"
 #include "daemon/groups/value.h"
 #include "daemon/operations/match.h"
@@ -25,6 +26,7 @@ void request_free(struct request *request) {
         return;
     for (enum role role = 0; role < N_ROLES; role++)
         buffer_unref(request->ports[role].buffer);
+    convoy_release(request);
     charge_refund(&request->charge);
     description_unref(request->description);
     spares_give(&spares, request);
@@ -57,7 +59,7 @@ void request_finish(struct request *request, const struct error *error, bool wri
     if (request->state == REQUEST_PENDING)
         DL_DELETE2(member->pending, request, queue_prev, queue_next);
     else
-        footprint_remove(&member->footprint, request->extents);
+        convoy_vacate(request);
     DL_DELETE(epoch->requests, request);
     member->n_buffered -= request->is_buffered;
     if (request->is_buffered && error)
@@ -148,10 +150,12 @@ void request_find_awaited(const struct request *request, bool data, struct rank_
     DL_FOREACH(request->epoch->requests, other) {
         if (other->match || request_lane(other) != request_lane(request))
             continue;
-        n_own += lane_side(other) == own_side;
-        n_unmatched[lane_side(other)] += !data || other->state != REQUEST_PENDING;
         if (other == request)
-            needed = n_own;
+            needed = n_own + (data ? 1 : request_n_ops(other));
+        if (lane_side(other) == own_side)
+            n_own += request_n_ops(other);
+        if (!data || other->state != REQUEST_PENDING)
+            n_unmatched[lane_side(other)] += request_n_ops(other);
     }
     for (uint32_t side = 0; side < n_sides; side++)
         if (side != own_side && n_unmatched[side] < needed)

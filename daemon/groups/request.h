@@ -37,6 +37,10 @@ struct request {
     struct extent extents[N_ROLES];
     struct rounds rounds;
 
+    struct convoy *convoy; /* holds the riders: further operations, which follow its own */
+    struct rider *riders;
+    uint32_t n_riders;
+
     struct request *prev, *next; /* in the epoch */
     struct request *queue_prev, *queue_next;
     struct request *call_prev, *call_next;
@@ -64,6 +68,10 @@ static inline enum family request_family(const struct request *request) {
     return methods[request->operation->method].family;
 }
 
+static inline uint32_t request_n_ops(const struct request *request) {
+    return 1 + request->n_riders;
+}
+
 static inline bool request_is_ready(const struct request *request) {
     return !request->rounds.cell || request->came_ready ||
            atomic_load(&request->rounds.cell->ready);
@@ -77,7 +85,8 @@ static inline void request_foretell(const struct request *request, bool takes_lo
 /* Requests match only within a lane: one for all collectives, and one for each pair and tag. */
 uint64_t request_lane(const struct request *request);
 
-/* Adds the ranks that have not submitted their side or, if `data`, have not got its data ready. */
+/* Adds the ranks that have not submitted their side of all its operations or, if `data`, have not
+ * got the data ready for its first. */
 void request_find_awaited(const struct request *request, bool data, struct rank_set *awaited);
 
 /* If not, its deadline lies ahead: time spent running does not count. */

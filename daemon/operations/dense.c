@@ -1,4 +1,5 @@
 /* Dense collectives, sends and barriers: one transfer between the ranks' own arrays. */
+#include "daemon/groups/convoy.h"
 #include "daemon/operations/match.h"
 
 struct dense {
@@ -82,22 +83,43 @@ static union scale scale_of(const struct match *match, uint32_t rank) {
                                   : (union scale){.float32 = (float)number};
 }
 
+/* The requests whose arrays of this role take part. */
+static struct request *const *requests_for(const struct match *match, enum role role) {
+    const struct method_info *info = &methods[match->operation->method];
+    if (info->family == FAMILY_PAIR)
+        return &match->requests[role_is_output(role)];
+    bool is_rooted = (role_is_output(role) ? info->receivers : info->senders) == SIDE_ROOT;
+    return &match->requests[is_rooted ? match->operation->root : 0];
+}
+
+static void load_rider(void *context, struct job *job) {
+    const struct match *match = context;
+    uint64_t count = match->requests[0]->riders[job->next_rider].description->operation.count;
+    uint32_t port = 0;
+
+    FOR_SEND_AND_RECV(role) {
+        struct request *const *request = requests_for(match, role);
+        for (uint32_t end = role_is_output(role) ? job_n_ports(job) : job->transfer.n_sources;
+             port < end; port++, request++) {
+            const struct located_array *array =
+                &(*request)->riders[job->next_rider].arrays[role_is_output(role)];
+            job_move_port(job, port, array->buffer, array->offset, count);
+        }
+    }
+}
+
 static bool move_data(struct match *match, struct error *error) {
     const struct operation *operation = match->operation;
     const struct dense *dense = match->state;
     enum side senders = methods[operation->method].senders;
     enum side receivers = methods[operation->method].receivers;
-    struct request **sources = match->requests, **targets = match->requests;
+    struct request *const *sources = requests_for(match, ROLE_SEND);
+    struct request *const *targets = requests_for(match, ROLE_RECV);
 
     if (operation->method == METHOD_BARRIER)
         return match_confirm(match, error);
-    if (operation->method == METHOD_SEND) {
+    if (operation->method == METHOD_SEND)
         senders = receivers = SIDE_ROOT;
-        targets++;
-    } else {
-        sources += senders == SIDE_ROOT ? operation->root : 0;
-        targets += receivers == SIDE_ROOT ? operation->root : 0;
-    }
     struct job *job =
         job_new((struct transfer){.dtype = operation->dtype,
                                   .op = operation->op,
@@ -121,6 +143,8 @@ static bool move_data(struct match *match, struct error *error) {
         job_set_target(job, i, targets[i]->ports[ROLE_RECV],
                        dense->starts ? (struct layout){match->n, 0, dense->starts}
                                      : operation_layout(targets[i]->operation, ROLE_RECV));
+    job->n_riders = match->requests[0]->n_riders;
+    job->load_rider = load_rider;
     return match_run(match, job, true, error);
 }
 

@@ -162,9 +162,14 @@ static bool decode(struct description *description, struct holder *holder, struc
     description->color = params.present & P(COLOR) ? (int64_t)params.color : -1;
     description->key = params.key;
     description->cell = params.present & P(CELL) ? (int64_t)params.cell : -1;
-    return decode_counts(operation, &params, error) &&
-           operation_check(operation, description->bytes, error) &&
-           decode_values(description, params.values, error) && decode_operands(description, error);
+    if (!decode_counts(operation, &params, error) ||
+        !operation_check(operation, description->bytes, error))
+        return false;
+    /* The capacity of an open-ended output says nothing about what will be moved. */
+    description->payload =
+        MAX(description->bytes[ROLE_SEND],
+            method_is_open_ended(operation->method) ? 0 : description->bytes[ROLE_RECV]);
+    return decode_values(description, params.values, error) && decode_operands(description, error);
 }
 
 /* Roughly what a description keeps in memory. A client can have many kept for it. */

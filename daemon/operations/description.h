@@ -25,6 +25,7 @@ struct description {
     struct operation operation;
     struct operand operands[N_ROLES];
     uint64_t bytes[N_ROLES]; /* that each buffer must have at its offset */
+    uint64_t payload;        /* the bytes that it counts for in the statistics */
     uint64_t timeout_ms;
     int64_t cell; /* -1 without one */
 

@@ -71,7 +71,7 @@ static void match_finish(struct match *match) {
     /* The clients go on while the books are kept. */
     for (uint32_t i = 0; !error && i < match->n; i++)
         if (match->requests[i]->call)
-            call_expect_success(match->requests[i]->call);
+            call_expect_success(match->requests[i]->call, match->requests[i]);
     activity_note_match(match, error);
     for (uint32_t i = 0; i < match->n; i++)
         request_finish(match->requests[i], error, match->written);

@@ -74,12 +74,9 @@ static bool check_workers(struct job *job) {
 
 /* Addresses hold only while the workers live, so they are looked up when the job is about to run.
  */
-static bool resolve(struct job *job) {
+static bool find_addresses(struct job *job) {
     struct transfer *transfer = &job->transfer;
-    struct error error;
 
-    if (!check_workers(job))
-        return false;
     for (uint32_t i = 0; i < job_n_ports(job); i++) {
         const struct port *port = &job->ports[i];
         struct endpoint *endpoint = &transfer->sources[i];
@@ -98,6 +95,15 @@ static bool resolve(struct job *job) {
             transfer->by_link ? !endpoint->on_host : endpoint->on_host && transfer->gpus;
     }
     job->extent = transfer_extent(transfer);
+    return true;
+}
+
+static bool resolve(struct job *job) {
+    struct transfer *transfer = &job->transfer;
+    struct error error;
+
+    if (!check_workers(job) || !find_addresses(job))
+        return false;
     job->resolved = true;
     if (job->extent && !job->span && gpu_set_size(transfer->gpus) > 1 &&
         !(job->communicator =
@@ -136,6 +142,17 @@ static bool open_range(struct job *job) {
     return offered;
 }
 
+bool job_prepare_rider(struct job *job) {
+    if (job->next_rider == job->n_riders || job->cursor.low < job->extent)
+        return false;
+    job->load_rider(job->context, job);
+    if (!find_addresses(job))
+        return false;
+    job->next_rider++;
+    job->cursor = (struct cursor){.high = job->extent};
+    return !job->error;
+}
+
 bool job_prepare(struct job *job) {
     if (!job->resolved && !resolve(job))
         return false;
@@ -144,6 +161,8 @@ bool job_prepare(struct job *job) {
             job_fail(job, job->communicator->error);
         return false;
     }
+    if (job->next_rider < job->n_riders && job->cursor.low == job->extent)
+        return job_prepare_rider(job);
     return job->cursor.low < job->cursor.high || open_range(job);
 }
 
@@ -152,6 +171,6 @@ void job_finish_range(struct job *job) {
 }
 
 bool job_has_more(const struct job *job) {
-    return !job->error &&
-           (!job->resolved || job->cursor.low < job->extent || (job->span && !job->span->has_met));
+    return !job->error && (!job->resolved || job->cursor.low < job->extent ||
+                           job->next_rider < job->n_riders || (job->span && !job->span->has_met));
 }

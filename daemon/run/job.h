@@ -53,6 +53,10 @@ struct job {
     job_callback *callback;
     void *context;
 
+    /* After its own arrays it moves those of its riders, on one node and without windows. */
+    uint32_t n_riders, next_rider;
+    void (*load_rider)(void *context, struct job *job); /* with job_move_port() */
+
     bool has_remote_ports;
     bool follows_local_work; /* on any of its nodes, which may therefore come to it late */
     struct span *span;
@@ -77,12 +81,22 @@ void job_free(struct job *job);
 void job_set_source(struct job *job, uint32_t i, struct port port, struct layout layout);
 void job_set_target(struct job *job, uint32_t i, struct port port, struct layout layout);
 
+static inline void job_move_port(struct job *job, uint32_t i, struct buffer *buffer,
+                                 uint64_t offset, uint64_t count) {
+    job->ports[i].buffer = buffer;
+    job->ports[i].offset = offset;
+    job->transfer.sources[i].layout.count = count;
+}
+
 /* No more of it is started, and it ends when its batches have. The first error stays. */
 void job_fail(struct job *job, const struct error *error);
 
 /* Whether the cursor has a range that can be planned now. May fail the job. */
 bool job_prepare(struct job *job);
 void job_finish_range(struct job *job);
+
+/* After a finished range: whether the next rider's can be planned now. May fail the job. */
+bool job_prepare_rider(struct job *job);
 
 bool job_has_more(const struct job *job);
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <utlist.h>
 
+#include "daemon/groups/convoy.h"
 #include "daemon/groups/epoch.h"
 #include "daemon/service/ring.h"
 
@@ -59,19 +60,20 @@ static void call_end(struct call *call) {
     connection_unref(connection);
 }
 
-static void finish_one(struct call *call, const struct error *error) {
+static void finish_ops(struct call *call, uint32_t n, const struct error *error) {
     /* A broken epoch is what the client must hear about. */
     if (error && (!call->error || (error->epoch && !call->error->epoch))) {
         error_free(call->error);
         call->error = error_keep(error);
     }
-    ++*(error ? &n_failed : &n_completed);
-    if (++call->n_finished == call->n_ops)
+    *(error ? &n_failed : &n_completed) += n;
+    call->n_finished += n;
+    if (call->n_finished == call->n_ops)
         call_end(call);
 }
 
-void call_expect_success(struct call *call) {
-    if (call->cell < 0 || call->error || call->n_finished + 1 < call->n_ops)
+void call_expect_success(struct call *call, const struct request *request) {
+    if (call->cell < 0 || call->error || call->n_finished + request_n_ops(request) < call->n_ops)
         return;
     ring_release_cell(call, NULL);
     call->is_released = true;
@@ -84,10 +86,10 @@ void call_finish_request(struct call *call, struct request *request, const struc
     DL_DELETE2(call->requests, request, call_prev, call_next);
     call->written |= written;
     request->member->completed += !error && !call->member;
-    connection->n_operations--;
+    connection->n_operations -= request_n_ops(request);
     if (connection->is_stalled || connection->channel.ended)
         connection_touch(connection);
-    finish_one(call, error);
+    finish_ops(call, request_n_ops(request), error);
 }
 
 void call_report(struct call *call, uint32_t index, json_t *result) {
@@ -103,26 +105,39 @@ void call_report(struct call *call, uint32_t index, json_t *result) {
     json_array_set(call->results, index, result);
 }
 
-static bool resolve_operand(struct request *request, enum role role, uint64_t offset,
-                            struct error *error) {
-    const struct operand *operand = &request->description->operands[role];
-    const char *name = param_name(role_params[role]);
-    uint64_t bytes = request->description->bytes[role];
-    struct registration *registration =
-        connection_find_buffer(request->call->connection, operand->buffer, error);
+static bool find_array(const struct call *call, const struct description *description,
+                       enum role role, const uint64_t offsets[N_ROLES], struct located_array *array,
+                       struct error *error) {
+    const struct operand *operand = &description->operands[role];
+    uint64_t bytes = description->bytes[role], offset = offsets ? offsets[role] : operand->offset;
+    const struct registration *registration =
+        connection_find_buffer(call->connection, operand->buffer, error);
 
     if (!registration)
-        return error_prefix(error, "in \"%s\": ", name);
+        return error_prefix(error, "in \"%s\": ", param_name(role_params[role]));
     struct buffer *buffer = registration->buffer;
-    if (offset > buffer->size || bytes > buffer->size - offset)
-        return error_set(error, ERROR_INVALID,
-                         "\"%s\" needs %" PRIu64 " bytes at \"offset\" %" PRIu64
-                         " for this \"%s\", but buffer %" PRIu64 " has %" PRIu64,
-                         name, bytes, offset,
-                         role_is_output(role) && method_is_open_ended(request->operation->method)
-                             ? "capacity"
-                             : "count",
-                         operand->buffer, buffer->size);
+    *array = (struct located_array){buffer, offset, registration->origin + offset};
+    description->member->epoch->gpus |= buffer->origin;
+    return (offset <= buffer->size && bytes <= buffer->size - offset) ||
+           error_set(error, ERROR_INVALID,
+                     "\"%s\" needs %" PRIu64 " bytes at \"offset\" %" PRIu64
+                     " for this \"%s\", but buffer %" PRIu64 " has %" PRIu64,
+                     param_name(role_params[role]), bytes, offset,
+                     role_is_output(role) && method_is_open_ended(description->operation.method)
+                         ? "capacity"
+                         : "count",
+                     operand->buffer, buffer->size);
+}
+
+static bool resolve_operand(struct request *request, enum role role,
+                            const uint64_t offsets[N_ROLES], struct error *error) {
+    const struct operand *operand = &request->description->operands[role];
+    const char *name = param_name(role_params[role]);
+    struct located_array array = {0};
+
+    if (!find_array(request->call, request->description, role, offsets, &array, error))
+        return false;
+    struct buffer *buffer = array.buffer;
     if (buffer->gpu != NO_GPU && request->gpu != NO_GPU && buffer->gpu != request->gpu)
         return error_set(error, ERROR_INVALID, "\"%s\" is on another GPU than the other buffers",
                          name);
@@ -132,11 +147,10 @@ static bool resolve_operand(struct request *request, enum role role, uint64_t of
 
     if (buffer->gpu != NO_GPU)
         request->gpu = buffer->gpu;
-    request->member->epoch->gpus |= buffer->origin;
-    request->ports[role] = (struct port){buffer_ref(buffer), offset, operand->window,
+    request->ports[role] = (struct port){buffer_ref(buffer), array.offset, operand->window,
                                          operand->window ? &request->rounds : NULL};
     request->extents[role] =
-        (struct extent){registration->origin + offset, registration->origin + offset + bytes};
+        (struct extent){array.start, array.start + request->description->bytes[role]};
     return true;
 }
 
@@ -163,12 +177,9 @@ static bool resolve_operands(struct request *request, const uint64_t offsets[N_R
     const struct description *description = request->description;
     const struct port *ports = request->ports;
 
-    for (enum role role = 0; role < N_ROLES; role++) {
-        const struct operand *operand = &description->operands[role];
-        if (operand->buffer &&
-            !resolve_operand(request, role, offsets ? offsets[role] : operand->offset, error))
+    for (enum role role = 0; role < N_ROLES; role++)
+        if (description->operands[role].buffer && !resolve_operand(request, role, offsets, error))
             return false;
-    }
     for (enum role role = 0; role < N_ROLES; role++)
         request->ports[role].gpu = request->gpu;
 
@@ -225,12 +236,48 @@ void call_refuse(struct call *call, const struct description *description, struc
     if (!description || description_needs_peers(description))
         holder_refuse(&call->connection->holder, description ? description->member : NULL, error);
     call->n_added++;
-    finish_one(call, error);
+    finish_ops(call, 1, error);
+}
+
+/* The call's request that holds its latest operation, if that is the seat's latest too. */
+static struct request *latest_request(const struct call *call) {
+    struct request *last = call->requests ? call->requests->call_prev : NULL;
+    return last && last->index + request_n_ops(last) == call->n_added &&
+                   (!last->queue_next || last->serial == requests_so_far())
+               ? last
+               : NULL;
+}
+
+/* If not, the operation gets a request of its own, or the reason why it cannot have one. */
+static bool let_ride(struct call *call, struct description *description,
+                     const uint64_t offsets[N_ROLES], enum origin origin) {
+    struct request *request = latest_request(call);
+    struct rider rider = {description};
+    struct error ignored;
+
+    if (!request || !description || !check_seat(call, description, &ignored) ||
+        !convoy_suits(request, description) || !reserve_check(&ignored))
+        return false;
+    FOR_SEND_AND_RECV(role)
+    if (description->operands[role].buffer &&
+        !find_array(call, description, role, offsets, &rider.arrays[role_is_output(role)],
+                    &ignored))
+        return false;
+    if (!operation_check_overlap(&description->operation, rider.arrays[0].start,
+                                 rider.arrays[1].start, &ignored) ||
+        !convoy_add(request, &rider))
+        return false;
+    n_by_origin[origin]++;
+    call->connection->n_operations++;
+    call->n_added++;
+    return true;
 }
 
 void call_start(struct call *call, struct description *description, const uint64_t offsets[N_ROLES],
                 enum origin origin, uint64_t armed_at) {
     struct error error;
+    if (let_ride(call, description, offsets, origin))
+        return;
     struct request *request = call_make_request(call, description, offsets, &error);
     if (request)
         call_submit(call, request, origin, armed_at);
@@ -241,8 +288,8 @@ void call_start(struct call *call, struct description *description, const uint64
 void call_abandon(struct call *call, const struct error *error) {
     uint32_t missing = call->n_ops - call->n_added;
     call->n_added = call->n_ops;
-    while (missing--)
-        finish_one(call, error);
+    if (missing)
+        finish_ops(call, missing, error);
 }
 
 json_t *calls_to_json(void) {

@@ -49,7 +49,7 @@ void call_start(struct call *call, struct description *description, const uint64
 void call_abandon(struct call *call, const struct error *error);
 
 /* One of its requests is about to finish well. */
-void call_expect_success(struct call *call);
+void call_expect_success(struct call *call, const struct request *request);
 
 void call_report(struct call *call, uint32_t index, json_t *result);
 void call_finish_request(struct call *call, struct request *request, const struct error *error,

@@ -351,10 +351,15 @@ unsigned connections_count(void) {
     return n_open;
 }
 
+static unsigned hash_of_id(uint64_t id) {
+    return (unsigned)(id * UINT64_C(0x9e3779b97f4a7c15) >> 32);
+}
+
 struct registration *connection_find_buffer(const struct connection *connection, uint64_t id,
                                             struct error *error) {
     struct registration *registration;
-    HASH_FIND(hh, connection->registrations, &id, sizeof(id), registration);
+    HASH_FIND_BYHASHVALUE(hh, connection->registrations, &id, sizeof(id), hash_of_id(id),
+                          registration);
     if (!registration)
         error_set(error, ERROR_NOT_FOUND, "this connection has no \"buffer\" %" PRIu64, id);
     return registration;
@@ -370,7 +375,8 @@ uint64_t connection_add_buffer(struct connection *connection, struct buffer *buf
     *registration =
         (struct registration){++connection->last_buffer_id, buffer, connection->next_origin};
     connection->next_origin += buffer->size;
-    HASH_ADD(hh, connection->registrations, id, sizeof(registration->id), registration);
+    HASH_ADD_BYHASHVALUE(hh, connection->registrations, id, sizeof(registration->id),
+                         hash_of_id(registration->id), registration);
     return registration->id;
 }
 

@@ -45,7 +45,7 @@ void flight_free(struct flight *flight) {
     if (flight->cell && !flight->is_replayed) {
         DL_DELETE(client->flights.all, flight);
         client->flights.by_cell[flight->cell_index] = NULL;
-        client->flights.n_tasks -= flight->n_tasks;
+        client->flights.n_ops -= flight->n_ops;
         hold_forget(client, flight->cell_index);
         /* A stream that CUDA has given up on may still hold a part of its steps. */
         if (!flight->script || !flight->script->error)
@@ -70,7 +70,7 @@ bool flight_prepare(struct flight *flight, struct error *error) {
     flight->cell = &client->ring.memory->cells[flight->cell_index];
     DL_APPEND(client->flights.all, flight);
     client->flights.by_cell[flight->cell_index] = flight;
-    client->flights.n_tasks += flight->n_tasks;
+    client->flights.n_ops += flight->n_ops;
     if (flight->script) {
         flight->script->n_flights++;
         hold_arm(flight->group, flight->cell_index);

@@ -21,8 +21,8 @@ struct flight {
     coll_group *group;
     struct script *script; /* NULL without a stream */
     struct task **tasks;
-    uint32_t n_tasks;
-    bool is_exclusive; /* it has one operation, which keeps its order with others like it */
+    uint32_t n_tasks, n_ops; /* without and with their riders */
+    bool is_exclusive;       /* it has one operation, which keeps its order with others like it */
     bool is_replayed;
     bool has_collective, has_barrier;
     uint64_t number; /* among those that its seat has launched, from 1 */
@@ -48,7 +48,7 @@ struct flight {
 struct flights {
     struct flight *all;
     struct flight *pumped;
-    uint32_t n_tasks;
+    uint32_t n_ops;
     _Atomic uint32_t n_cells_ever_used;
     uint32_t n_spare_cells;
     uint16_t spare_cells[RING_CELLS];

@@ -7,6 +7,7 @@
 #include "ipc/shared.h"
 #include "libclient/src/group.h"
 #include "libclient/src/messages.h"
+#include "libclient/src/riders.h"
 
 #define UNCACHED_SLOT 0
 #define MAX_KEY_WORDS 160
@@ -153,17 +154,37 @@ static uint16_t slot_for(coll_client *client, const struct task *task) {
     return slot;
 }
 
-void ring_start(coll_client *client, const struct task *task, bool is_ready) {
+static void add_entry(coll_client *client, const struct flight *flight, uint16_t slot,
+                      bool is_ready, uint64_t send_offset, uint64_t recv_offset) {
     struct ring *ring = &client->ring;
     struct ring_entry *entry = &ring->memory->entries[ring->produced % RING_ENTRIES];
 
-    entry->slot = slot_for(client, task);
+    entry->slot = slot;
     entry->after_line = (uint32_t)client->channel.lines_queued;
-    entry->cell = (uint16_t)task->flight->cell_index;
-    entry->n_ops = task->flight->n_tasks | (is_ready ? ENTRY_IS_READY : 0);
-    entry->send_offset = task->arrays[ROLE_SEND].offset;
-    entry->recv_offset = task->arrays[ROLE_RECV].offset;
+    entry->cell = (uint16_t)flight->cell_index;
+    entry->n_ops = flight->n_ops | (is_ready ? ENTRY_IS_READY : 0);
+    entry->send_offset = send_offset;
+    entry->recv_offset = recv_offset;
     atomic_store_explicit(&entry->sequence, ++ring->produced, memory_order_release);
+}
+
+void ring_start(coll_client *client, const struct task *task, bool is_ready) {
+    uint16_t slot = slot_for(client, task);
+    uint64_t count = task->operation.count;
+
+    add_entry(client, task->flight, slot, is_ready, task->arrays[ROLE_SEND].offset,
+              task->arrays[ROLE_RECV].offset);
+    for (uint32_t i = 0; i < task->n_riders; i++) {
+        const struct rider *rider = &task->riders[i];
+        if (rider->count != count) {
+            struct task own;
+            rider_describe(task, rider, &own);
+            slot = slot_for(client, &own);
+            count = rider->count;
+        }
+        add_entry(client, task->flight, slot, is_ready, rider_offset(task, rider, ROLE_SEND),
+                  rider_offset(task, rider, ROLE_RECV));
+    }
 }
 
 void ring_announce(coll_client *client) {

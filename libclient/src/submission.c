@@ -6,6 +6,7 @@
 #include "libclient/src/gpu/gpu.h"
 #include "libclient/src/group.h"
 #include "libclient/src/request.h"
+#include "libclient/src/riders.h"
 #include "libclient/src/wait.h"
 
 /* Below the number at which colld stops reading, so that an abort always gets through. */
@@ -48,6 +49,7 @@ bool submission_form_flights(struct submission *submission, struct error *error)
         for (struct task *task = first; task && flight->n_tasks < n; task = task->next) {
             if (task == first || may_share(submission, first, task)) {
                 flight->tasks[flight->n_tasks++] = task;
+                flight->n_ops += 1 + task->n_riders;
                 task->flight = flight;
             }
         }
@@ -61,8 +63,8 @@ bool submission_form_flights(struct submission *submission, struct error *error)
 static bool has_room_now(const struct submission *submission) {
     coll_client *client = submission->client;
     return cells_available(&client->flights) >= submission->n_flights &&
-           client->flights.n_tasks + submission->n_tasks <= MOST_OPS_IN_FLIGHT &&
-           ring_has_room(&client->ring, submission->n_tasks);
+           client->flights.n_ops + submission->n_ops <= MOST_OPS_IN_FLIGHT &&
+           ring_has_room(&client->ring, submission->n_ops);
 }
 
 static bool has_room(void *context) {
@@ -152,19 +154,23 @@ static void copy_overwritten_sends(struct task *tasks) {
 }
 
 static bool start(struct submission *submission, struct error *error) {
-    bool uses_streams = false;
+    bool uses_streams = false, has_results = false;
 
-    if (submission->n_tasks > 1)
+    if (submission->n_ops > 1)
         copy_overwritten_sends(submission->tasks);
     for (const struct task *task = submission->tasks; task; task = task->next) {
         atomic_store_explicit(&task->group->thread, pthread_self(), memory_order_relaxed);
         uses_streams |= task->is_on_stream;
+        has_results |= method_has_result(task->operation.method);
         if (task_has(task, ARRAY_PLAIN) && !staging_open(submission->client, error))
             return false;
         /* No stream puts it behind the replays that have been launched. */
         if (!task->is_on_stream && task->group->n_replays && !gpu_await_replays(task->group, error))
             return false;
     }
+    /* A result finds its task by its index. */
+    if (has_results && !riders_dismount(&submission->tasks, error))
+        return false;
     if (uses_streams)
         return gpu_submit(submission, error);
     return submission_form_flights(submission, error) && submission_launch(submission, error);
@@ -228,7 +234,7 @@ static bool check_bundled(const struct task *task, bool wants_request, struct er
         return error_set(
             error, ERROR_INVALID,
             "an operation in a bundle can neither have a \"request\" nor be waited for");
-    if (bundle.submission.n_tasks == MAX_BUNDLE_OPS)
+    if (bundle.submission.n_ops == MAX_BUNDLE_OPS)
         return error_set(error, ERROR_LIMIT, "a bundle holds at most %d operations",
                          MAX_BUNDLE_OPS);
     return task->group->client == bundle.submission.client ||
@@ -243,15 +249,20 @@ coll_status draft_submit(struct draft *draft, coll_request **request) {
                     (!bundle.depth || check_bundled(task, request, error));
 
     if (bundle.depth && is_sound) {
-        DL_APPEND(bundle.submission.tasks, task);
-        bundle.submission.n_tasks++;
+        if (bundled && rider_add(bundled->prev, task)) {
+            HOLD(&task->group->client->lock);
+            task_free(task);
+        } else {
+            DL_APPEND(bundle.submission.tasks, task);
+        }
+        bundle.submission.n_ops++;
         return COLL_OK;
     }
     if (bundle.depth && !bundle.error)
         bundle.error = error_keep(error);
     if (!task)
         return failure_report(error);
-    struct submission single = {.client = task->group->client, .n_tasks = 1};
+    struct submission single = {.client = task->group->client, .n_ops = 1};
     DL_APPEND(single.tasks, task);
     return submit(&single, is_sound, request, error);
 }

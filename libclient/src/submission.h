@@ -6,7 +6,7 @@
 struct submission {
     coll_client *client;
     struct task *tasks;
-    uint32_t n_tasks;
+    uint32_t n_ops; /* with their riders */
     bool wants_request;
     coll_request *request;
 

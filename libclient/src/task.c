@@ -28,6 +28,7 @@ void task_free(struct task *task) {
     free((void *)task->operation.send_starts);
     free((void *)task->operation.recv_starts);
     free(task->result_starts);
+    free(task->riders);
     free(task->name);
     json_decref(task->extra);
     json_decref(task->result);
@@ -47,6 +48,8 @@ bool array_identify(coll_client *client, struct array *array, coll_stream stream
         return true;
     }
     array->kind = ARRAY_SHARED;
+    array->allocation_start = array->region->base;
+    array->allocation_end = array->region->base + array->region->size;
     array->offset = (uint64_t)(array->address - array->region->base);
     return array->bytes <= array->region->size - array->offset ||
            error_set(error, ERROR_INVALID, "needs %zu bytes, but its allocation has only %zu left",
@@ -62,6 +65,10 @@ static bool identify_as(struct array *array, const struct array *known) {
     *array = *known;
     array->address = address;
     array->bytes = bytes;
+    if (array->region) {
+        array->region->n_users++;
+        array->offset = (uint64_t)(address - array->region->base);
+    }
     return true;
 }
 

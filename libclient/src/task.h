@@ -27,7 +27,7 @@ struct array {
     int device; /* the ordinal, if only that device holds it */
     enum sharing sharing;
     uint64_t first_id, last_id;              /* of the allocations at its ends */
-    char *allocation_start, *allocation_end; /* with SHARING_IPC */
+    char *allocation_start, *allocation_end; /* with SHARING_IPC, or from coll_alloc */
 
     /* Where colld finds it, or its staged copy. */
     struct region *region;
@@ -69,6 +69,10 @@ struct task {
     bool copies_input; /* it is staged, because an output overwrites it */
     struct room gpu_room, host_room;
     uint64_t window; /* elements; 0 if its staged arrays fit whole */
+
+    struct rider *riders;
+    uint32_t n_riders, most_riders;
+    uint64_t riders_count; /* the sum of their counts */
 
     struct report report;
     json_t *result;

@@ -110,7 +110,7 @@ static void take_step(struct client pair[2], const struct step *step) {
     default:
         for (int rank = 0; rank < 2; rank++) {
             atomic_store(&pair[rank].ring->cells[n[1] % RING_CELLS].ready, (uint32_t)n[2]);
-            write_entry(&pair[rank], (uint64_t[]){n[0], n[1], 1, n[3], 2048 + n[4], 0});
+            write_entry(&pair[rank], (uint64_t[]){n[0], n[1], 1 + n[5] % 4, n[3], 2048 + n[4], 0});
         }
     }
     if (step->rank & 2) /* so that colld finds several steps at once */

@@ -28,18 +28,23 @@ static void prepare_send(struct client *client, int slot) {
                    send_params(region_new(client->member, 1, 0), "")));
 }
 
-static void push(struct client *client, int slot, int cell, uint64_t send_offset) {
+static void push_among(struct client *client, int slot, int cell, uint32_t n_ops,
+                       uint64_t send_offset) {
     struct ring_entry *entry = &client->ring->entries[client->n_entries++ % RING_ENTRIES];
     entry->after_line = client->member->wire->last_id; /* every line so far has had an id */
     entry->slot = slot;
     entry->cell = cell;
-    entry->n_ops = 1;
+    entry->n_ops = n_ops;
     entry->send_offset = send_offset;
     atomic_store(&client->ring->cells[cell % RING_CELLS].ready, 1);
     atomic_store(&entry->sequence, client->n_entries);
     /* colld may have seen the entry and hung up already. */
     if (sleeper_needs_wakeup(&client->ring->daemon_asleep))
         wire_send_bytes(client->member->wire, "\n", 1, NULL, 0);
+}
+
+static void push(struct client *client, int slot, int cell, uint64_t send_offset) {
+    push_among(client, slot, cell, 1, send_offset);
 }
 
 static void push_word(struct client *client, int slot, int cell, int64_t word) {
@@ -139,6 +144,27 @@ static void an_entry_s_offset_is_checked_like_any_other(void **state) {
     push(&client, 0, 0, UINT64_MAX - 3);
     assert_int_equal(outcome_of(&client, 0), CELL_FAILED);
     assert_error(reply_to(received), "{'kind': 'invalid', 'ranks': [0]}");
+}
+
+/* The sums are of two words, at offset 0, and their inputs overlap that or lie outside. */
+static void every_offset_of_a_bundle_of_like_sums_is_checked(void **state) {
+    static const uint64_t offsets[] = {sizeof(int64_t), UINT64_MAX - 3};
+    for (size_t i = 0; i < ARRAY_LENGTH(offsets); i++) {
+        struct client client = client_new();
+        struct member *peer = join(2, 1);
+        const char *words = region_new(client.member, 8, 0).json;
+        assert_ok(call(client.member->wire, "ring.prepare",
+                       "{'slot': 0, 'method': 'all_reduce', 'params': {'group': 'g', 'send': %s,"
+                       " 'recv': %s, 'count': 2, 'dtype': 'int64', 'op': 'sum'}}",
+                       words, words));
+        push_among(&client, 0, 0, 3, 32);
+        push_among(&client, 0, 0, 3, 48);
+        push_among(&client, 0, 0, 3, offsets[i]);
+        assert_int_equal(outcome_of(&client, 0), CELL_FAILED);
+        assert_matches(next_line(client.member->wire),
+                       "{'params': {'error': {'data': {'kind': 'invalid', 'ranks': [0]}}}}");
+        assert_ok(call(peer->wire, "group.destroy", "{'group': 'g'}"));
+    }
 }
 
 static void a_corrupt_entry_ends_only_its_own_connection(void **state) {
@@ -246,6 +272,7 @@ int main(void) {
         CASE(a_lost_peer_releases_a_cell_and_is_told_of),
         CASE(a_refused_operation_releases_its_cell),
         CASE(an_entry_s_offset_is_checked_like_any_other),
+        CASE(every_offset_of_a_bundle_of_like_sums_is_checked),
         CASE(a_corrupt_entry_ends_only_its_own_connection),
         CASE(a_replay_runs_each_time_that_it_is_triggered),
         CASE(replays_wait_while_their_notices_go_unread),

@@ -1,4 +1,4 @@
-set(host_suites dense order bundles requests one_process sparse values buffers errors deaths)
+set(host_suites dense order bundles convoys requests one_process sparse values buffers errors deaths)
 set(gpu_suites ${host_suites} graphs)
 
 list(TRANSFORM gpu_suites APPEND .c OUTPUT_VARIABLE sources)
@@ -28,6 +28,6 @@ endforeach()
 foreach(placement host-interleaved host-blocked host-uneven gpu-pair gpu-lopsided gpu-mixed)
   string(REGEX MATCH "^[a-z]+" memory ${placement})
   add_scenarios(data ${memory} ${placement} dense sparse values)
-  add_scenarios(order ${memory} ${placement} order bundles requests one_process graphs)
+  add_scenarios(order ${memory} ${placement} order bundles convoys requests one_process graphs)
   add_scenarios(faults ${memory} ${placement} buffers errors deaths)
 endforeach()

@@ -8,6 +8,7 @@
     X(dense)          \
     X(order)          \
     X(bundles)        \
+    X(convoys)        \
     X(requests)       \
     X(one_process)    \
     X(graphs)         \

@@ -4,6 +4,7 @@
 #include "libclient/src/gpu/journey.h"
 #include "libclient/src/group.h"
 #include "libclient/src/household.h"
+#include "libclient/src/riders.h"
 
 /* An operation that may be given a narrower window than its GPU arrays need gets at least this. */
 #define LEAST_ROOM_FOR_WINDOWS (68 * KiB)
@@ -66,11 +67,14 @@ static bool needs_slot(const struct task *task) {
 
 static bool fits_slot(struct task *tasks, struct leg *leg) {
     uint64_t payload = 0, exempt = 0, room = 0, threshold = UINT64_MAX;
+
     for (struct task *task = tasks; task; task = task->next) {
         if (task->script != &leg->lane->script)
             continue;
         stage_gpu_arrays(task);
         payload += payload_of(task);
+        if (task->n_riders)
+            payload += payload_of(task) / task->operation.count * task->riders_count;
         exempt += needs_slot(task) ? payload_of(task) : 0;
         room += room_wanted(task);
         threshold = MIN(threshold, slot_threshold(task, leg->lane->device));
@@ -112,7 +116,7 @@ static bool share_export(struct task *task, enum role role) {
 static bool export_arrays(struct task *task, const struct lane *lane, struct error *error) {
     for (enum role role = 0; role < N_ROLES; role++) {
         struct array *array = &task->arrays[role];
-        if (array->kind != ARRAY_GPU || task->group->route == COLL_ROUTE_STAGED ||
+        if (array->kind != ARRAY_GPU || array->region || task->group->route == COLL_ROUTE_STAGED ||
             (role == ROLE_SEND && task->copies_input))
             continue;
         if (!share_export(task, role)) {
@@ -211,7 +215,27 @@ static bool arrange(struct journey *journey, bool keeps_to_limits, struct error 
     return true;
 }
 
-bool journey_choose_routes(struct journey *journey, struct error *error) {
+/* True if colld is to have all the arrays themselves, and so keeps the order of their uses too. */
+static bool export_for_riders(struct journey *journey) {
+    struct task *tasks = journey->submission->tasks, *task = tasks;
+    struct error ignored;
+
+    while (task && !task->n_riders)
+        task = task->next;
+    if (!task || journey->is_captured)
+        return false;
+    for (const struct leg *leg = journey->legs; leg < journey->legs + journey->n_legs; leg++)
+        if (fits_slot(tasks, &(struct leg){leg->lane}))
+            return false;
+    DL_FOREACH(tasks, task)
+        if (task->is_on_stream &&
+            (!export_arrays(task, journey_leg_of(journey, task->script)->lane, &ignored) ||
+             hides_from_daemon(task)))
+            return false;
+    return true;
+}
+
+static bool route_each_task(struct journey *journey, struct error *error) {
     struct submission *submission = journey->submission;
     bool are_dependent = touch_each_other(submission->tasks);
     struct task *task;
@@ -228,7 +252,13 @@ bool journey_choose_routes(struct journey *journey, struct error *error) {
     DL_FOREACH(submission->tasks, task)
         submission->orders_by_hand |=
             are_dependent && task->is_on_stream && hides_from_daemon(task);
-    return arrange(journey, true, error) &&
+    return true;
+}
+
+bool journey_choose_routes(struct journey *journey, struct error *error) {
+    return (export_for_riders(journey) || (riders_dismount(&journey->submission->tasks, error) &&
+                                           route_each_task(journey, error))) &&
+           arrange(journey, true, error) &&
            (!journey->is_captured || !journey->why_driven || arrange(journey, false, error));
 }
 
