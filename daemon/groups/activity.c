@@ -54,12 +54,15 @@ static struct activity *activity_of(struct group *group) {
     return group->activity;
 }
 
+static uint32_t most_records(uint32_t size) {
+    return MIN(size * RECORDS_PER_RANK, MOST_RECORDS);
+}
+
 /* For a ring whose end has been reached. */
 static void grow_or_wrap(struct activity *activity, uint32_t size) {
     uint32_t capacity = MAX(2 * activity->capacity, FIRST_RECORDS);
-    bool may_grow =
-        !activity->capacity || (capacity <= MIN(size * RECORDS_PER_RANK, MOST_RECORDS) &&
-                                capacity_of_all < MOST_RECORDS_OF_ALL_GROUPS);
+    bool may_grow = !activity->capacity || (capacity <= most_records(size) &&
+                                            capacity_of_all < MOST_RECORDS_OF_ALL_GROUPS);
     struct record *records =
         may_grow ? realloc(activity->records, capacity * sizeof(*records)) : NULL;
 
@@ -108,17 +111,21 @@ void activity_note_match(const struct match *match, const struct error *error) {
     struct activity *activity = activity_of(group);
     uint64_t now = now_ns(), first_ns = match->matched_ns, bytes = 0;
     uint32_t n_ops = request_n_ops(match->requests[0]);
+    /* The others' records would be overwritten at once. */
+    uint32_t n_kept = error ? n_ops : MIN(n_ops, most_records(group->size) / match->n);
 
     for (uint32_t index = 0; activity && index < n_ops; index++) {
         uint64_t largest = 0;
         for (uint32_t i = 0; i < match->n; i++) {
+            largest = MAX(largest, convoy_description(match->requests[i], index)->payload);
+            if (index < n_ops - n_kept)
+                continue;
             struct record record =
                 record_of(match->requests[i], index, error ? error->kind : OUTCOME_OK, now);
             first_ns = MIN(first_ns, record.ready_ns);
-            largest = MAX(largest, record.bytes);
             append(activity, group->size, &record);
         }
-        bytes += largest;
+        bytes += largest + match->fetched_bytes;
     }
     if (!activity || error)
         return;

@@ -9,9 +9,6 @@
 #define HOST_TURN_BYTES (64 * MiB)
 #define GPU_TURN_BYTES (1024 * MiB)
 
-/* The worker starts on these while the next are planned. */
-#define RIDERS_PER_TURN 256
-
 #define HOST_BATCHES 16
 
 /* On the host and on each GPU. However much one user has queued, another's job then finds room, and
@@ -124,14 +121,12 @@ bool batch_add(struct batch *batch, struct job *job) {
         bridge_user = batch;
     if (job->uses_bridge && next_on_bridge == party_of(job))
         next_on_bridge = NULL;
-    for (uint32_t n = 0; n < RIDERS_PER_TURN; n++) {
+    do {
         if (!plan_add(&batch->plan, &job->transfer, &job->cursor))
             return false;
         job_finish_range(job);
-        if (!job_prepare_rider(job))
-            return true;
-    }
-    return false;
+    } while (job_prepare_rider(job));
+    return true;
 }
 
 static bool is_wanted(const struct batch *batch) {

@@ -75,26 +75,17 @@ static bool check_workers(struct job *job) {
 /* Addresses hold only while the workers live, so they are looked up when the job is about to run.
  */
 static bool find_addresses(struct job *job) {
-    struct transfer *transfer = &job->transfer;
-
-    for (uint32_t i = 0; i < job_n_ports(job); i++) {
+    for (uint32_t i = 0, n = job_n_ports(job); i < n; i++) {
         const struct port *port = &job->ports[i];
-        struct endpoint *endpoint = &transfer->sources[i];
-        if (endpoint->gpu == NO_GPU && !port->is_remote)
-            endpoint->gpu = gpu_set_next(transfer->gpus, 0);
-        if (port->rounds)
-            port->rounds->base = port->rounds->wanted;
         if (!port->buffer)
             continue;
         if (port->buffer->error)
             job_fail(job, port->buffer->error);
         if (!port->buffer->address)
             return false;
-        endpoint->address = port->buffer->address + port->offset;
-        job->uses_bridge |=
-            transfer->by_link ? !endpoint->on_host : endpoint->on_host && transfer->gpus;
+        job->transfer.sources[i].address = port->buffer->address + port->offset;
     }
-    job->extent = transfer_extent(transfer);
+    job->extent = transfer_extent(&job->transfer);
     return true;
 }
 
@@ -104,6 +95,17 @@ static bool resolve(struct job *job) {
 
     if (!check_workers(job) || !find_addresses(job))
         return false;
+    for (uint32_t i = 0; i < job_n_ports(job); i++) {
+        const struct port *port = &job->ports[i];
+        struct endpoint *endpoint = &transfer->sources[i];
+        if (endpoint->gpu == NO_GPU && !port->is_remote)
+            endpoint->gpu = gpu_set_next(transfer->gpus, 0);
+        if (port->rounds)
+            port->rounds->base = port->rounds->wanted;
+        if (port->buffer)
+            job->uses_bridge |=
+                transfer->by_link ? !endpoint->on_host : endpoint->on_host && transfer->gpus;
+    }
     job->resolved = true;
     if (job->extent && !job->span && gpu_set_size(transfer->gpus) > 1 &&
         !(job->communicator =

@@ -105,9 +105,9 @@ void call_report(struct call *call, uint32_t index, json_t *result) {
     json_array_set(call->results, index, result);
 }
 
-static bool find_array(const struct call *call, const struct description *description,
-                       enum role role, const uint64_t offsets[N_ROLES], struct located_array *array,
-                       struct error *error) {
+static inline bool find_array(const struct call *call, const struct description *description,
+                              enum role role, const uint64_t offsets[N_ROLES],
+                              struct located_array *array, struct error *error) {
     const struct operand *operand = &description->operands[role];
     uint64_t bytes = description->bytes[role], offset = offsets ? offsets[role] : operand->offset;
     const struct registration *registration =

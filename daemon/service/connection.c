@@ -351,18 +351,15 @@ unsigned connections_count(void) {
     return n_open;
 }
 
-static unsigned hash_of_id(uint64_t id) {
-    return (unsigned)(id * UINT64_C(0x9e3779b97f4a7c15) >> 32);
-}
-
-struct registration *connection_find_buffer(const struct connection *connection, uint64_t id,
+struct registration *connection_find_buffer(struct connection *connection, uint64_t id,
                                             struct error *error) {
-    struct registration *registration;
-    HASH_FIND_BYHASHVALUE(hh, connection->registrations, &id, sizeof(id), hash_of_id(id),
-                          registration);
-    if (!registration)
+    struct registration **recent = &connection->recent[id % ARRAY_LENGTH(connection->recent)];
+    if (*recent && (*recent)->id == id)
+        return *recent;
+    HASH_FIND(hh, connection->registrations, &id, sizeof(id), *recent);
+    if (!*recent)
         error_set(error, ERROR_NOT_FOUND, "this connection has no \"buffer\" %" PRIu64, id);
-    return registration;
+    return *recent;
 }
 
 uint64_t connection_add_buffer(struct connection *connection, struct buffer *buffer,
@@ -375,8 +372,7 @@ uint64_t connection_add_buffer(struct connection *connection, struct buffer *buf
     *registration =
         (struct registration){++connection->last_buffer_id, buffer, connection->next_origin};
     connection->next_origin += buffer->size;
-    HASH_ADD_BYHASHVALUE(hh, connection->registrations, id, sizeof(registration->id),
-                         hash_of_id(registration->id), registration);
+    HASH_ADD(hh, connection->registrations, id, sizeof(registration->id), registration);
     return registration->id;
 }
 
@@ -384,6 +380,7 @@ struct buffer *connection_remove_buffer(struct connection *connection,
                                         struct registration *registration) {
     struct buffer *buffer = registration->buffer;
     HASH_DEL(connection->registrations, registration);
+    connection->recent[registration->id % ARRAY_LENGTH(connection->recent)] = NULL;
     free(registration);
     return buffer;
 }

@@ -29,6 +29,7 @@ struct connection {
     struct charge charge;
     struct charge waiting_fds; /* of lines that have not been served */
     struct registration *registrations;
+    struct registration *recent[8]; /* a cache, by id */
     uint64_t last_buffer_id, next_origin;
     gpu_set cards;
     struct ring *ring;
@@ -71,7 +72,7 @@ void connection_resume(struct connection *connection);
 /* Whether it is paused, or has as many unfinished operations or unread replies as it may. */
 bool connection_is_full(const struct connection *connection);
 
-struct registration *connection_find_buffer(const struct connection *connection, uint64_t id,
+struct registration *connection_find_buffer(struct connection *connection, uint64_t id,
                                             struct error *error);
 
 /* Takes over the reference. Returns the id, or 0. */
