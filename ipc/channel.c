@@ -230,6 +230,7 @@ bool channel_take(struct channel *channel, struct line *line) {
     text_length -= text[text_length - 1] == '\r';
     json_error_t problem;
     line->json = NULL;
+    errno = 0;
     if (text_length > MAX_LINE_BYTES && !channel->is_trusted) {
         error_set(&line->error, ERROR_LIMIT, "the line is longer than %d MiB",
                   (int)(MAX_LINE_BYTES / MiB));
@@ -240,6 +241,8 @@ bool channel_take(struct channel *channel, struct line *line) {
         error_set(&line->error, ERROR_INVALID, "the line is not JSON: %s at byte %d", problem.text,
                   problem.position);
         line->error.code = RPC_PARSE_ERROR;
+        if (errno == ENOMEM) /* which jansson mostly reports as bad syntax */
+            error_no_memory(&line->error);
     }
     line->fds.n = 0;
     line->fds.incomplete = false;

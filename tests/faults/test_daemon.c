@@ -175,7 +175,7 @@ static void without_memory_a_huge_line_fails_alone(void **state) {
         json_array_append_new(elements, json_array());
     make_memory_scarce();
     wire_send(wire, "bundle", "{s:O}", "ops", elements);
-    assert_non_null(json_at(next_line(wire), "error"));
+    assert_kind(next_line(wire), "limit");
     assert_all_pair(members, 2);
 }
 
