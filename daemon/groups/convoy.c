@@ -30,8 +30,7 @@ static struct extent extent_for(const struct rider *rider, enum role role) {
     return (struct extent){start, start + rider->description->bytes[role]};
 }
 
-/* Nobody enters an epoch in which every seat has been taken, so other nodes never hear of riders.
- */
+/* Nobody enters an epoch whose seats are all taken, so other nodes never hear of riders. */
 bool convoy_suits(const struct request *request, const struct description *description) {
     const struct epoch *epoch = request->epoch;
 
@@ -40,8 +39,8 @@ bool convoy_suits(const struct request *request, const struct description *descr
     if (request->n_riders && description == convoy_description(request, request->n_riders))
         return true;
     FOR_SEND_AND_RECV(role)
-    if (description->operands[role].window)
-        return false;
+        if (description->operands[role].window)
+            return false;
     return description->member == request->member &&
            description->timeout_ms == request->description->timeout_ms &&
            operations_are_alike(request->operation, &description->operation);
@@ -74,7 +73,7 @@ static bool grow(struct request *request) {
     } else {
         *convoy = (struct convoy){.refs = 1};
         FOR_SEND_AND_RECV(role)
-        widen(convoy, role, request->extents[role]);
+            widen(convoy, role, request->extents[role]);
     }
     convoy->capacity = capacity;
     free(request->convoy);
@@ -88,7 +87,8 @@ bool convoy_add(struct request *request, const struct rider *rider) {
 
     FOR_SEND_AND_RECV(role) {
         const struct buffer *own = rider->arrays[role_is_output(role)].buffer;
-        if (own && own->gpu != request->ports[role].buffer->gpu)
+        const struct buffer *first = request->ports[role].buffer;
+        if (own && (own->gpu != first->gpu || own->origin != first->origin))
             return false;
     }
     if (!user_has_room(request->charge.user, RESOURCE_OPERATIONS, 1, &ignored) ||
@@ -116,7 +116,7 @@ void convoy_release(struct request *request) {
     for (uint32_t i = 0; i < request->n_riders; i++) {
         const struct rider *rider = &request->riders[i];
         FOR_SEND_AND_RECV(role)
-        buffer_unref(rider->arrays[role_is_output(role)].buffer);
+            buffer_unref(rider->arrays[role_is_output(role)].buffer);
         description_unref(rider->description);
     }
     if (request->convoy && --request->convoy->refs == 0)
@@ -133,7 +133,7 @@ static void list_rider(const struct request *request, uint32_t index) {
 
 static void unlist_rider(const struct request *request, uint32_t index) {
     FOR_SEND_AND_RECV(role)
-    footprint_remove_array(&request->member->footprint, role, extent_of(request, index, role));
+        footprint_remove_array(&request->member->footprint, role, extent_of(request, index, role));
 }
 
 void convoy_complete_footprint(struct member *member) {
@@ -229,7 +229,7 @@ bool convoy_occupy(struct request *request) {
 
 static uint32_t count_like_riders(const struct request *a, const struct request *b, uint32_t most) {
     uint32_t n = 0;
-    while (n < MIN(most, b->n_riders) &&
+    while (n < most &&
            a->riders[n].description->operation.count == b->riders[n].description->operation.count)
         n++;
     return n;
@@ -238,6 +238,9 @@ static uint32_t count_like_riders(const struct request *a, const struct request 
 bool convoys_even_out(struct request *const *requests, uint32_t n) {
     uint32_t n_common = requests[0]->n_riders;
 
+    /* First, so that nothing is compared twice while one rank's operations come singly. */
+    for (uint32_t i = 1; n_common && i < n; i++)
+        n_common = MIN(n_common, requests[i]->n_riders);
     for (uint32_t i = 1; n_common && i < n; i++)
         n_common = count_like_riders(requests[0], requests[i], n_common);
     for (uint32_t i = 0; i < n; i++)

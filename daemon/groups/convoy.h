@@ -1,6 +1,7 @@
-/* Like collectives of one bundle travel as riders of a single request, which saves them most of an
- * operation's cost. They still take effect one by one: the request is split wherever a rider has to
- * wait for memory, or the other ranks' operations are grouped otherwise. */
+/* Like collectives that follow each other in one cell of a ring travel as riders of a single
+ * request, which saves them most of an operation's cost. They still take effect one by one: the
+ * request is split wherever a rider has to wait for memory, or other ranks have bundled otherwise.
+ */
 #pragma once
 
 #include "daemon/groups/request.h"

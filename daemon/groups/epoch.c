@@ -304,8 +304,7 @@ void epoch_expect(struct epoch *epoch, const struct request *request) {
         request_foretell(request, true);
 }
 
-void epoch_admit(struct epoch *epoch, struct request *request, uint64_t now) {
-    request->admitted_ns = now;
+void epoch_admit(struct epoch *epoch, struct request *request) {
     request->deadline_ns = request->admitted_ns + request->description->timeout_ms * MILLISECOND;
     watch_deadline(epoch, request->deadline_ns);
     if (!check_peers(epoch, request))

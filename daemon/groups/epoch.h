@@ -47,7 +47,7 @@ void epoch_visit_unmatched(const struct epoch *epoch,
 
 /* For a request whose data is not ready: foretells whether other ranks will hold it up. */
 void epoch_expect(struct epoch *epoch, const struct request *request);
-void epoch_admit(struct epoch *epoch, struct request *request, uint64_t now);
+void epoch_admit(struct epoch *epoch, struct request *request);
 
 /* Takes a waiting request out of matching. */
 void epoch_withdraw(struct epoch *epoch, struct request *request);

@@ -301,8 +301,9 @@ void member_enqueue(struct member *member, struct request *request, uint64_t arm
 void member_admit(struct member *member, struct request *request, uint64_t now) {
     DL_DELETE2(member->pending, request, queue_prev, queue_next);
     request->state = REQUEST_ADMITTED;
+    request->admitted_ns = now;
     if (convoy_occupy(request))
-        epoch_admit(request->epoch, request, now);
+        epoch_admit(request->epoch, request);
 }
 
 void member_forget(struct member *member, const struct request *request) {

@@ -34,7 +34,7 @@ struct member {
 
     struct request *pending; /* not yet admitted */
     struct footprint footprint;
-    struct request *with_unlisted_riders; /* which it lacks until another request comes */
+    struct request *with_unlisted_riders; /* not in the footprint until another request comes */
     uint32_t n_unfinished;
     uint32_t n_publishing;
     uint32_t n_buffered;

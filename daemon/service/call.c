@@ -85,7 +85,8 @@ void call_finish_request(struct call *call, struct request *request, const struc
 
     DL_DELETE2(call->requests, request, call_prev, call_next);
     call->written |= written;
-    request->member->completed += !error && !call->member;
+    if (!error && !call->member)
+        request->member->completed += request_n_ops(request);
     connection->n_operations -= request_n_ops(request);
     if (connection->is_stalled || connection->channel.ended)
         connection_touch(connection);
@@ -117,7 +118,6 @@ static inline bool find_array(const struct call *call, const struct description 
         return error_prefix(error, "in \"%s\": ", param_name(role_params[role]));
     struct buffer *buffer = registration->buffer;
     *array = (struct located_array){buffer, offset, registration->origin + offset};
-    description->member->epoch->gpus |= buffer->origin;
     return (offset <= buffer->size && bytes <= buffer->size - offset) ||
            error_set(error, ERROR_INVALID,
                      "\"%s\" needs %" PRIu64 " bytes at \"offset\" %" PRIu64
@@ -147,6 +147,7 @@ static bool resolve_operand(struct request *request, enum role role,
 
     if (buffer->gpu != NO_GPU)
         request->gpu = buffer->gpu;
+    request->member->epoch->gpus |= buffer->origin;
     request->ports[role] = (struct port){buffer_ref(buffer), array.offset, operand->window,
                                          operand->window ? &request->rounds : NULL};
     request->extents[role] =
@@ -255,14 +256,15 @@ static bool let_ride(struct call *call, struct description *description,
     struct rider rider = {description};
     struct error ignored;
 
-    if (!request || !description || !check_seat(call, description, &ignored) ||
-        !convoy_suits(request, description) || !reserve_check(&ignored))
+    if (!request || request->came_ready != call->came_ready || !description ||
+        !check_seat(call, description, &ignored) || !convoy_suits(request, description) ||
+        !reserve_check(&ignored))
         return false;
     FOR_SEND_AND_RECV(role)
-    if (description->operands[role].buffer &&
-        !find_array(call, description, role, offsets, &rider.arrays[role_is_output(role)],
-                    &ignored))
-        return false;
+        if (description->operands[role].buffer &&
+            !find_array(call, description, role, offsets, &rider.arrays[role_is_output(role)],
+                        &ignored))
+            return false;
     if (!operation_check_overlap(&description->operation, rider.arrays[0].start,
                                  rider.arrays[1].start, &ignored) ||
         !convoy_add(request, &rider))

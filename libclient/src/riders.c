@@ -16,8 +16,8 @@ bool rider_add(struct task *task, const struct task *next) {
         !operations_are_alike(&task->operation, &next->operation))
         return false;
     FOR_SEND_AND_RECV(role)
-    if (!is_in_same_allocation(&task->arrays[role], &next->arrays[role]))
-        return false;
+        if (!is_in_same_allocation(&task->arrays[role], &next->arrays[role]))
+            return false;
 
     if (task->n_riders == task->most_riders) {
         uint32_t most = 4 * task->most_riders + 16;
@@ -62,8 +62,8 @@ bool riders_dismount(struct task **tasks, struct error *error) {
             rider_describe(task, last, own);
             group_ref(own->group);
             FOR_SEND_AND_RECV(role)
-            if (own->arrays[role].region)
-                own->arrays[role].region->n_users++;
+                if (own->arrays[role].region)
+                    own->arrays[role].region->n_users++;
             task->riders_count -= last->count;
             DL_APPEND_ELEM(*tasks, task, own);
         }

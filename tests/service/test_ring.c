@@ -2,18 +2,20 @@
 #include "ipc/ring.h"
 #include "tests/service/member.h"
 
-/* Rank 0 of two, with a ring. */
 struct client {
     struct member *member;
     struct ring_memory *ring;
     uint32_t n_entries;
 };
 
-static struct client client_new(void) {
-    struct member *member = join(2, 0);
+static struct client client_in(struct member *member) {
     struct buffer *buffer = buffer_new(member->wire, sizeof(struct ring_memory));
     assert_ok(call(member->wire, "ring.open", "{'buffer': %" PRId64 "}", buffer->id));
     return (struct client){member, buffer->memory};
+}
+
+static struct client client_new(void) {
+    return client_in(join(2, 0));
 }
 
 /* Sends one word to rank 1. options is more parameters, each led by a comma. */
@@ -146,17 +148,22 @@ static void an_entry_s_offset_is_checked_like_any_other(void **state) {
     assert_error(reply_to(received), "{'kind': 'invalid', 'ranks': [0]}");
 }
 
-/* The sums are of two words, at offset 0, and their inputs overlap that or lie outside. */
+/* Of two words. */
+static void prepare_sum(const struct client *client) {
+    const char *words = region_new(client->member, 8, 0).json;
+    assert_ok(call(client->member->wire, "ring.prepare",
+                   "{'slot': 0, 'method': 'all_reduce', 'params': {'group': 'g', 'send': %s,"
+                   " 'recv': %s, 'count': 2, 'dtype': 'int64', 'op': 'sum'}}",
+                   words, words));
+}
+
+/* The last input overlaps its output, or lies outside the buffer. */
 static void every_offset_of_a_bundle_of_like_sums_is_checked(void **state) {
     static const uint64_t offsets[] = {sizeof(int64_t), UINT64_MAX - 3};
     for (size_t i = 0; i < ARRAY_LENGTH(offsets); i++) {
         struct client client = client_new();
         struct member *peer = join(2, 1);
-        const char *words = region_new(client.member, 8, 0).json;
-        assert_ok(call(client.member->wire, "ring.prepare",
-                       "{'slot': 0, 'method': 'all_reduce', 'params': {'group': 'g', 'send': %s,"
-                       " 'recv': %s, 'count': 2, 'dtype': 'int64', 'op': 'sum'}}",
-                       words, words));
+        prepare_sum(&client);
         push_among(&client, 0, 0, 3, 32);
         push_among(&client, 0, 0, 3, 48);
         push_among(&client, 0, 0, 3, offsets[i]);
@@ -165,6 +172,24 @@ static void every_offset_of_a_bundle_of_like_sums_is_checked(void **state) {
                        "{'params': {'error': {'data': {'kind': 'invalid', 'ranks': [0]}}}}");
         assert_ok(call(peer->wire, "group.destroy", "{'group': 'g'}"));
     }
+}
+
+static void an_entry_says_only_of_its_own_input_that_it_is_ready(void **state) {
+    struct client client = client_in(join(1, 0));
+    prepare_sum(&client);
+    for (uint32_t i = 0; i < 2; i++) {
+        struct ring_entry *entry = &client.ring->entries[i];
+        entry->after_line = client.member->wire->last_id;
+        entry->n_ops = 2 | (i ? 0 : ENTRY_IS_READY);
+        entry->send_offset = entry->recv_offset = 16 * i;
+        atomic_store(&entry->sequence, i + 1);
+    }
+    wire_send_bytes(client.member->wire, "\n", 1, NULL, 0);
+    assert_int_equal(daemon_await_number(colld, "operations.completed", 1, PATIENCE_MS), 1);
+    assert_int_equal(client.ring->cells[0].done, 0);
+
+    atomic_store(&client.ring->cells[0].ready, 1);
+    assert_int_equal(outcome_of(&client, 0), CELL_FINISHED);
 }
 
 static void a_corrupt_entry_ends_only_its_own_connection(void **state) {
@@ -273,6 +298,7 @@ int main(void) {
         CASE(a_refused_operation_releases_its_cell),
         CASE(an_entry_s_offset_is_checked_like_any_other),
         CASE(every_offset_of_a_bundle_of_like_sums_is_checked),
+        CASE(an_entry_says_only_of_its_own_input_that_it_is_ready),
         CASE(a_corrupt_entry_ends_only_its_own_connection),
         CASE(a_replay_runs_each_time_that_it_is_triggered),
         CASE(replays_wait_while_their_notices_go_unread),

@@ -215,7 +215,8 @@ static bool arrange(struct journey *journey, bool keeps_to_limits, struct error 
     return true;
 }
 
-/* True if colld is to have all the arrays themselves, and so keeps the order of their uses too. */
+/* True if colld is to have all the arrays themselves, and so keeps the order of their uses too.
+ * Otherwise some may have been exported already. */
 static bool export_for_riders(struct journey *journey) {
     struct task *tasks = journey->submission->tasks, *task = tasks;
     struct error ignored;
