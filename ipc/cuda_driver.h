@@ -27,13 +27,14 @@
     X(cuEventDestroy)                    \
     X(cuEventQuery)                      \
     X(cuEventRecordWithFlags)            \
+    X(cuFuncGetAttribute)                \
     X(cuGetErrorString)                  \
     X(cuGraphRetainUserObject)           \
     X(cuInit)                            \
     X(cuIpcCloseMemHandle)               \
     X(cuIpcGetMemHandle)                 \
     X(cuIpcOpenMemHandle)                \
-    X(cuLaunchKernel)                    \
+    X(cuLaunchKernelEx)                  \
     X(cuMemAddressFree)                  \
     X(cuMemAddressReserve)               \
     X(cuMemAlloc)                        \

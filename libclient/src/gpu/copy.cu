@@ -13,6 +13,12 @@ union chunk {
     char bytes[COPY_CHUNK_BYTES];
 };
 
+static __device__ void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 10 * EARLY_START_ARCHITECTURE
+    asm volatile("griddepcontrol.wait;" : : : "memory");
+#endif
+}
+
 static __device__ bool is_whole(const char *address, uint64_t left) {
     return left >= COPY_CHUNK_BYTES && (uintptr_t)address % COPY_CHUNK_BYTES == 0;
 }
@@ -59,6 +65,7 @@ static __device__ void copy(copy_guard guard, copy_segment segment) {
     uint64_t at = ((uint64_t)blockIdx.x * blockDim.x + threadIdx.x) * COPY_CHUNK_BYTES;
     uint64_t stride = (uint64_t)gridDim.x * blockDim.x * COPY_CHUNK_BYTES;
 
+    await_previous_kernel();
     /* Both of these may cross the bus, so they travel together. */
     uint32_t done = guard.done && threadIdx.x == 0 ? __ldcv(guard.done) : CELL_FINISHED;
     chunk data = at < segment.bytes ? load(segment.from + at, segment.bytes - at) : chunk{};
@@ -122,6 +129,7 @@ static __device__ void copy_all(const copy_segment *list) {
 
 extern "C" __global__ void __launch_bounds__(MOST_COPY_THREADS)
     colld_meet(const __grid_constant__ copy_meeting meeting) {
+    await_previous_kernel();
     copy_all(meeting.in);
     give_signal({meeting.ready, nullptr, 1});
     if (__syncthreads_or(threadIdx.x == 0 && await_outcome(meeting.done)))

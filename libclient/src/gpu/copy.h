@@ -7,6 +7,10 @@
 #define COPY_CHUNK_BYTES 16
 #define CHUNKS_IN_FLIGHT 4 /* for each thread */
 
+/* Kernels that were compiled for at least this may start before the stream's previous one has
+ * finished, and wait for it themselves. */
+#define EARLY_START_ARCHITECTURE 90
+
 /* A launch takes longer the larger its arguments are, so there is a kernel for each of these. */
 #define FEW_SEGMENTS 4
 #define MANY_SEGMENTS 128

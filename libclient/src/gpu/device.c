@@ -51,6 +51,9 @@ static bool load_kernels(struct device *device, struct error *error) {
         !cuda_check(cuda.cuModuleGetFunction(&device->kernels.copy_many, module, "colld_copy_many"),
                     "load a kernel", error) ||
         !cuda_check(cuda.cuModuleGetFunction(&device->kernels.meet, module, "colld_meet"),
+                    "load a kernel", error) ||
+        !cuda_check(cuda.cuFuncGetAttribute(&device->kernels.architecture,
+                                            CU_FUNC_ATTRIBUTE_PTX_VERSION, device->kernels.meet),
                     "load a kernel", error))
         return false;
     if ((loaded = malloc(sizeof(*loaded)))) {

@@ -6,6 +6,7 @@
 
 struct kernels {
     CUfunction copy_few, copy_many, meet;
+    int architecture; /* that they were compiled for */
 };
 
 /* Most clients need no more, and pinning the rest takes a sixth of a first operation's time. */

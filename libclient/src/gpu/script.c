@@ -27,11 +27,25 @@ static void launch_shape(struct launch *launch, unsigned n_segments, uint64_t lo
         (unsigned)MIN(divide_up(n_chunks, MOST_COPY_THREADS), MOST_BLOCKS / launch->n_segments);
 }
 
-static CUresult launch_run(const struct device *device, CUstream stream, struct launch *launch) {
-    return cuda.cuLaunchKernel(
-        launch->n_segments <= FEW_SEGMENTS ? device->kernels.copy_few : device->kernels.copy_many,
-        launch->n_blocks, launch->n_segments, 1, launch->n_threads, 1, 1, 0, stream,
-        (void *[]){&launch->guard, &launch->signal, launch->segments}, NULL);
+/* One that opens an operation starts early where it can, which hides the launch behind the
+ * application's kernel. Graphs are left as the application knows them. */
+static CUresult start_kernel(const struct lane *lane, CUfunction kernel, CUlaunchConfig config,
+                             bool opens, void **arguments) {
+    CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                               .value.programmaticStreamSerializationAllowed = 1};
+    config.attrs = &early;
+    config.numAttrs =
+        opens && !lane->owner && lane->device->kernels.architecture >= EARLY_START_ARCHITECTURE;
+    return cuda.cuLaunchKernelEx(&config, kernel, arguments, NULL);
+}
+
+static CUresult launch_run(const struct lane *lane, CUstream stream, struct launch *launch) {
+    const struct kernels *kernels = &lane->device->kernels;
+    return start_kernel(
+        lane, launch->n_segments <= FEW_SEGMENTS ? kernels->copy_few : kernels->copy_many,
+        (CUlaunchConfig){launch->n_blocks, launch->n_segments, 1, launch->n_threads, 1, 1, 0,
+                         stream},
+        launch->signal.done, (void *[]){&launch->guard, &launch->signal, launch->segments});
 }
 
 /* Reads of one host word queue up at a microsecond each, so many blocks read a copy of it. */
@@ -45,17 +59,21 @@ static CUresult copy_guard_to_gpu(struct lane *lane, CUstream stream, struct cop
     launch.segments[0] =
         (struct copy_segment){(char *)lane->verdict, (const char *)guard->done, sizeof(uint32_t)};
     guard->done = (uint32_t *)lane->verdict;
-    return launch_run(lane->device, stream, &launch);
+    return launch_run(lane, stream, &launch);
+}
+
+/* Under MPS nobody takes the GPU away, and a stream waits more cheaply than a kernel. */
+static uint32_t patience_ns(const struct device *device, uint64_t bytes) {
+    return device->is_under_mps ? 0 : (uint32_t)(PATIENCE_NS + bytes / BYTES_PER_PATIENT_NS);
 }
 
 /* A step that a kernel of one block can take along, unless it is the start of a batch anyway. */
 static bool take_signal(const struct device *device, const struct step *step, bool is_last,
                         struct copy_signal *signal) {
     if (step->kind == STEP_OFFER)
-        *signal =
-            (struct copy_signal){(uint32_t *)device_address(device, &step->cell->ready),
-                                 (uint32_t *)device_address(device, &step->cell->done), step->value,
-                                 (uint32_t)(PATIENCE_NS + step->bytes / BYTES_PER_PATIENT_NS)};
+        *signal = (struct copy_signal){(uint32_t *)device_address(device, &step->cell->ready),
+                                       (uint32_t *)device_address(device, &step->cell->done),
+                                       step->value, patience_ns(device, step->bytes)};
     else if (step->kind == STEP_WRITE && is_last)
         *signal =
             (struct copy_signal){(uint32_t *)device_address(device, step->to), NULL, step->value};
@@ -89,7 +107,7 @@ static CUresult run_kernel(struct lane *lane, CUstream stream, const struct step
     CUresult result = launch.guard.done && n_blocks > MOST_HOST_READERS
                           ? copy_guard_to_gpu(lane, stream, &launch.guard)
                           : CUDA_SUCCESS;
-    return result == CUDA_SUCCESS ? launch_run(device, stream, &launch) : result;
+    return result == CUDA_SUCCESS ? launch_run(lane, stream, &launch) : result;
 }
 
 static bool needs_kernel(const struct step *step) {
@@ -159,8 +177,9 @@ bool lane_run(struct lane *lane, CUstream stream, struct error *error) {
     struct copy_meeting meeting;
     unsigned n_threads = script->may_spin ? plan_meeting(lane->device, step, end, &meeting) : 0;
     if (n_threads)
-        return cuda_check(cuda.cuLaunchKernel(lane->device->kernels.meet, 1, 1, 1, n_threads, 1, 1,
-                                              0, stream, (void *[]){&meeting}, NULL),
+        return cuda_check(start_kernel(lane, lane->device->kernels.meet,
+                                       (CUlaunchConfig){1, 1, 1, n_threads, 1, 1, 0, stream}, true,
+                                       (void *[]){&meeting}),
                           "queue the operation on its stream", error);
     while (step < end) {
         size_t n = (size_t)(end - step);
