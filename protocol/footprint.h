@@ -32,8 +32,3 @@ bool footprint_collides_with_array(struct footprint *footprint, enum role role,
                                    const struct extent *extent);
 void footprint_add_array(struct footprint *footprint, enum role role, struct extent *node);
 void footprint_remove_array(struct footprint *footprint, enum role role, struct extent *node);
-
-static inline bool footprint_is_empty(const struct footprint *footprint) {
-    return !footprint->reads.tree && !footprint->reads.list && !footprint->writes.tree &&
-           !footprint->writes.list;
-}

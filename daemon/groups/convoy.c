@@ -25,9 +25,15 @@ static struct extent *extent_of(const struct request *request, uint32_t index, e
     return &extents[request->riders + index - convoy->riders][role_is_output(role)];
 }
 
+/* An input within the rider's own output adds nothing to its footprint. */
 static struct extent extent_for(const struct rider *rider, enum role role) {
-    uint64_t start = rider->arrays[role_is_output(role)].start;
-    return (struct extent){start, start + rider->description->bytes[role]};
+    const uint64_t *bytes = rider->description->bytes;
+    uint64_t send = rider->arrays[0].start, recv = rider->arrays[1].start;
+
+    if (role == ROLE_RECV)
+        return (struct extent){recv, recv + bytes[ROLE_RECV]};
+    bool is_within = recv <= send && send + bytes[ROLE_SEND] <= recv + bytes[ROLE_RECV];
+    return is_within ? (struct extent){0} : (struct extent){send, send + bytes[ROLE_SEND]};
 }
 
 /* Nobody enters an epoch whose seats are all taken, so other nodes never hear of riders. */
@@ -143,12 +149,16 @@ void convoy_complete_footprint(struct member *member) {
 }
 
 void convoy_vacate(struct request *request) {
-    footprint_remove(&request->member->footprint, request->extents);
-    if (request->member->with_unlisted_riders == request)
-        request->member->with_unlisted_riders = NULL;
-    else
-        for (uint32_t i = 0; i < request->n_riders; i++)
-            unlist_rider(request, i);
+    struct member *member = request->member;
+
+    if (--member->n_occupants == 0) {
+        member->footprint = (struct footprint){0};
+        member->with_unlisted_riders = NULL;
+        return;
+    }
+    footprint_remove(&member->footprint, request->extents);
+    for (uint32_t i = 0; i < request->n_riders; i++)
+        unlist_rider(request, i);
 }
 
 /* The rider at that index becomes the next request, with those after it. It waits like the request
@@ -186,6 +196,7 @@ static bool split(struct request *request, uint32_t index) {
         convoy_complete_footprint(member);
         unlist_rider(request, index);
         footprint_add(&member->footprint, rest->extents);
+        member->n_occupants++;
     }
     request->n_riders = index;
     request->charge.amount = index + 1;
@@ -210,7 +221,7 @@ static bool rider_collides(const struct request *request, uint32_t index) {
 
 bool convoy_occupy(struct request *request) {
     struct member *member = request->member;
-    bool is_alone = footprint_is_empty(&member->footprint);
+    bool is_alone = member->n_occupants++ == 0;
     uint32_t n = 0;
 
     footprint_add(&member->footprint, request->extents);

@@ -34,6 +34,7 @@ struct member {
 
     struct request *pending; /* not yet admitted */
     struct footprint footprint;
+    uint32_t n_occupants;                 /* requests in the footprint */
     struct request *with_unlisted_riders; /* not in the footprint until another request comes */
     uint32_t n_unfinished;
     uint32_t n_publishing;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "daemon/combine/host.h"
+#include "daemon/combine/kernels.h"
 #include "daemon/combine/launch.h"
 #include "tests/combine/scenarios.h"
 
@@ -170,6 +171,17 @@ static void counts_beyond_32_bits(void **state) {
     assert_cuda(cudaFree(bytes));
 }
 
+/* Under MPS it would make them wait for the clients' long kernels. */
+static void no_kernel_needs_shared_memory(void **state) {
+    for (unsigned i = 0; i < 2 * N_KERNELS; i++) {
+        struct kernel kernel = kernel_at(i / 2);
+        struct cudaFuncAttributes attributes;
+        assert_cuda(cudaFuncGetAttributes(&attributes, i % 2 ? kernel.with_small_table
+                                                             : kernel.with_table_address));
+        assert_int_equal(attributes.sharedSizeBytes, 0);
+    }
+}
+
 static int open_gpu(void **state) {
     assert_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
     assert_cuda(cudaMalloc((void **)&device_memory, DEVICE_BYTES));
@@ -192,6 +204,7 @@ static void needs_a_gpu(void **state) {
     X(mapped_host_memory)                   \
     X(combines_of_one_type_share_launches)  \
     X(tables_queue_up_behind_a_busy_stream) \
+    X(no_kernel_needs_shared_memory)        \
     X(counts_beyond_32_bits)
 
 /* The argument is a pattern for cases to leave out. */
