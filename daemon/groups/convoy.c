@@ -74,7 +74,7 @@ static bool grow(struct request *request) {
 
     if (!convoy)
         return false;
-    if (n) {
+    if (request->convoy) {
         memcpy(convoy, request->convoy, sizeof(*convoy) + n * sizeof(struct rider));
     } else {
         *convoy = (struct convoy){.refs = 1};
@@ -89,6 +89,7 @@ static bool grow(struct request *request) {
 }
 
 bool convoy_add(struct request *request, const struct rider *rider) {
+    bool is_full = !request->convoy || request->n_riders == request->convoy->capacity;
     struct error ignored;
 
     FOR_SEND_AND_RECV(role) {
@@ -98,7 +99,7 @@ bool convoy_add(struct request *request, const struct rider *rider) {
             return false;
     }
     if (!user_has_room(request->charge.user, RESOURCE_OPERATIONS, 1, &ignored) ||
-        (request->n_riders == (request->convoy ? request->convoy->capacity : 0) && !grow(request)))
+        (is_full && !grow(request)))
         return false;
 
     struct convoy *convoy = request->convoy;

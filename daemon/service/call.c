@@ -114,8 +114,10 @@ static inline bool find_array(const struct call *call, const struct description 
     const struct registration *registration =
         connection_find_buffer(call->connection, operand->buffer, error);
 
-    if (!registration)
-        return error_prefix(error, "in \"%s\": ", param_name(role_params[role]));
+    if (!registration) {
+        error_prefix(error, "in \"%s\": ", param_name(role_params[role]));
+        return false;
+    }
     struct buffer *buffer = registration->buffer;
     *array = (struct located_array){buffer, offset, registration->origin + offset};
     return (offset <= buffer->size && bytes <= buffer->size - offset) ||

@@ -25,15 +25,15 @@ enum pattern {
 struct arena {
     struct seat *seat;
     struct buffer *buffer;
-    uint32_t *models[MAX_RANKS];
+    uint32_t (*models)[ARENA_WORDS];
 };
 
 static void arena_open(struct arena *arena, struct seat *seat, uint64_t seed) {
     uint64_t own = derive_seed(seed, seat->rank);
 
     *arena = (struct arena){seat, seat_buffer(seat, ARENA_WORDS * sizeof(uint32_t), 4, &own)};
+    arena->models = allocate(seat->size * sizeof(*arena->models));
     for (int rank = 0; rank < seat->size; rank++) {
-        arena->models[rank] = allocate(arena->buffer->size);
         reference_fill((uint8_t *)arena->models[rank], ARENA_WORDS, COLL_UINT32, COLL_SUM,
                        DATA_ANY_BITS, random_next(&seed));
     }
@@ -41,12 +41,15 @@ static void arena_open(struct arena *arena, struct seat *seat, uint64_t seed) {
     meet(); /* operations that come before the last rank travel alone */
 }
 
+static void arena_close(struct arena *arena) {
+    buffer_free(arena->buffer);
+    free(arena->models);
+}
+
 static void arena_check_and_close(struct arena *arena) {
     memcpy(arena->buffer->expected, arena->models[arena->seat->rank], arena->buffer->size);
     buffer_check(arena->buffer, COLL_UINT32, "the arena", arena->seat->description);
-    buffer_free(arena->buffer);
-    for (int rank = 0; rank < arena->seat->size; rank++)
-        free(arena->models[rank]);
+    arena_close(arena);
 }
 
 struct places {
@@ -107,14 +110,14 @@ static void submit_runs(struct arena *arena, uint64_t seed) {
     size_t n_ops = self.across_places ? 60 : MOST_OPS;
     size_t run_length = one_in(&seed, 2) ? n_ops : 20;
     size_t bundle_length = one_in(&own, 2) ? 10 * n_ops : 1 + random_below(&own, n_ops / 4);
-    enum pattern patterns[MAX_RANKS];
+    enum pattern patterns[MAX_RANKS] = {0};
     struct operation operation;
 
     for (int rank = 0; rank < seat->size; rank++)
         patterns[rank] = random_below(&seed, N_PATTERNS);
     seat_begin_bundle(seat);
     for (size_t i = 0; i < n_ops; i++) {
-        struct places places[MAX_RANKS];
+        struct places places[MAX_RANKS] = {0};
         if (!i || one_in(&seed, run_length)) {
             enum method method = one_in(&seed, 3) ? ALL_REDUCE : random_below(&seed, SEND_RECV);
             operation = words_for(seat, method, 1);
@@ -169,7 +172,7 @@ static void they_take_effect_in_order_in_a_graph(void) {
 static void submit_sums(struct arena *arena, size_t n, size_t last_count, bool will_succeed) {
     for (size_t i = 0; i < n; i++) {
         struct operation sum = words_for(arena->seat, ALL_REDUCE, i + 1 < n ? 8 : last_count);
-        struct places places[MAX_RANKS];
+        struct places places[MAX_RANKS] = {0};
         for (int rank = 0; rank < sum.size; rank++)
             places[rank] = (struct places){i * STRIDE, i * STRIDE};
         if (will_succeed)
@@ -210,9 +213,7 @@ static void the_rank_that_lacks_the_last_is_named(void) {
     else
         require_failure(outcome, COLL_TIMEOUT, RANK(2));
     meet();
-    buffer_free(arena.buffer);
-    for (int rank = 0; rank < seat->size; rank++)
-        free(arena.models[rank]);
+    arena_close(&arena);
 }
 
 /* Rank 1 starts its sums only once it has received from a gap between rank 0's. */
